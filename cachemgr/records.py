@@ -10,7 +10,7 @@ import msgpack
 
 from cachemgr.description import Description, Operation
 from cachemgr.item import Item, SideInput
-from cachemgr.run_record import Reason, RunRecord
+from cachemgr.run_record import FileOutcomes, Reason, RunError, RunRecord, StepRecord
 
 FORMAT = 1
 _RUN_FIELDS = frozenset(field.name for field in fields(RunRecord))
@@ -90,7 +90,8 @@ def restore_item(
 
 
 def run_to_dict(run: RunRecord) -> dict[str, Any]:
-    return vars(run) | {"reasons": [vars(reason) for reason in run.reasons]}
+    lists = {name: [vars(each) for each in getattr(run, name)] for name in ("reasons", "steps", "files")}
+    return vars(run) | lists | {"error": run.error and vars(run.error)}
 
 
 def run_from_dict(data: dict[str, Any]) -> RunRecord:
@@ -102,6 +103,13 @@ def run_from_dict(data: dict[str, Any]) -> RunRecord:
         Reason(reason["kind"], reason["operation"], reason["detail"], reason.get("splits", 0))
         for reason in data.get("reasons", ())
     )
+    known["steps"] = tuple(
+        StepRecord(**step | {"inputs": tuple(step.get("inputs", ()))}) for step in data.get("steps", ())
+    )
+    known["files"] = tuple(
+        FileOutcomes(file["path"], tuple(map(tuple, file["outcomes"]))) for file in data.get("files", ())
+    )
+    known["error"] = RunError(**data["error"]) if data.get("error") else None
     return RunRecord(**known)
 
 

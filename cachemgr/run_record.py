@@ -23,6 +23,43 @@ class Reason:
 
 
 @dataclass(frozen=True)
+class StepRecord:
+    """What one step of a job did."""
+
+    name: str
+    computed: int = 0
+    """Records that it was run on. For a reader, records that it read."""
+    reused: int = 0
+    """Records that it was spared."""
+    seconds: float = 0.0
+    kind: str = ""
+    """Its operator, such as `read_csv` or `map`."""
+    inputs: tuple[int, ...] = ()
+    """The positions in `RunRecord.steps` of the steps that feed it, which all come earlier."""
+    failed: int = 0
+    """Records that `on_error="skip"` left out."""
+
+
+@dataclass(frozen=True)
+class RunError:
+    """What ended a failed run."""
+
+    type: str
+    step: str = ""
+    place: str = ""
+    """Such as `logs/a.log, line 8899`."""
+    message: str = ""
+    """It may quote a record or a secret, so only the history of the host that ran the job has it."""
+
+
+@dataclass(frozen=True)
+class FileOutcomes:
+    path: str
+    outcomes: tuple[tuple[str, int], ...]
+    """Its splits in order, as in `RunRecord.outcomes`, with `unfinished` for those that a run never served."""
+
+
+@dataclass(frozen=True)
 class RunRecord:
     id: str
     job: str
@@ -59,6 +96,10 @@ class RunRecord:
     avoided_by_operation: dict[str, float] = field(default_factory=dict)
     evicted_seconds: float = 0.0
     """Compute time spent again on items that had been evicted."""
+    steps: tuple[StepRecord, ...] = ()
+    files: tuple[FileOutcomes, ...] = ()
+    """At most 200, in input order. Of more, those with work to do are listed."""
+    error: RunError | None = None
     details: dict[str, Any] = field(default_factory=dict)
     """JSON-compatible data of the writer's own: names and digests, never values."""
 
