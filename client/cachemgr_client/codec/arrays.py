@@ -22,6 +22,28 @@ def take_apart(array: Any, buffers: list[memoryview]) -> tuple[Any, ...]:
     return spec, array.shape, fortran, len(buffers) - 1
 
 
+def whole_parts(array: Any) -> tuple[Any, ...]:
+    """The contents, however large, and then the layout. For a row, which has no buffers."""
+    buffers: list[memoryview] = []
+    spec, shape, fortran, data, *flags = take_apart(array, buffers)
+    return buffers[0] if buffers else data, spec, list(shape), fortran, *flags
+
+
+def from_whole_parts(parts: list[Any]) -> Any:
+    data, spec, shape, fortran, *flags = parts
+    return put_together((spec, shape, fortran, data, *flags), {})
+
+
+def scalar_parts(scalar: Any) -> tuple[Any, ...]:
+    [array] = scalars_as_arrays(type(scalar), [scalar])
+    return _spec(array.dtype), array.tobytes()
+
+
+def from_scalar_parts(parts: list[Any]) -> Any:
+    spec, data = parts
+    return put_together((spec, (1,), False, data), {})[0]
+
+
 def put_together(parts: tuple[Any, ...], buffers: dict[int, memoryview]) -> Any:
     spec, shape, fortran, data = parts
     dtype = descr_to_dtype(spec)
@@ -37,6 +59,8 @@ def _spec(dtype: Any) -> Any:
         raise NeedsPickle
     if dtype.kind not in "biufcmMSUV" or dtype.isbuiltin == 2:
         raise NeedsPickle
+    if dtype.kind != "V":
+        return dtype.str
     try:
         spec = dtype_to_descr(dtype)
     except ValueError:  # fields that overlap or are out of order

@@ -2,16 +2,23 @@
 
 import enum
 import types
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
 from cachemgr_client.codec import nodes
+from cachemgr_client.codec.errors import Unreadable
 
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs_ex__")
 _UNSET = object()
+
+
+def names_of(job_classes: Mapping[str, type]) -> dict[type, str]:
+    """A class with several names goes by the first in order."""
+    return {job_classes[name]: name for name in sorted(job_classes, reverse=True)}
 
 
 @lru_cache(maxsize=256)
@@ -69,6 +76,18 @@ def from_states(kind: type, states: list[dict[str, Any]]) -> list[Any]:
         if state:
             vars(value).update(state)
     return values
+
+
+def elements_of(value: Any) -> tuple[Any, ...]:
+    if type(value).__dictoffset__ and vars(value):
+        raise nodes.NeedsPickle
+    return tuple(tuple.__iter__(value))
+
+
+def from_elements(kind: Any, rows: list[Any]) -> list[Any]:
+    if not set(map(len, rows)) <= {len(kind._fields)}:
+        raise Unreadable(f"the records hold a {kind.__qualname__}, which had other fields then")
+    return list(map(tuple.__new__, repeat(kind), rows))
 
 
 def member_names(kind: Any, members: list[Any]) -> list[Any]:

@@ -45,7 +45,7 @@ class Decoder:
                 _expect(len(values) == len(choices) == sum(map(len, columns)))
                 return values
             case [nodes.STANDARD, name, parts]:
-                return standard.put_together(name, self._column_of(tuple, parts))
+                return list(map(standard.maker(name), self._column_of(tuple, parts)))
             case [nodes.NAMED_TUPLES | nodes.DATACLASSES | nodes.ENUMS as tag, name, content]:
                 return self._instances(tag, name, content)
             case [nodes.ARRAYS, parts]:
@@ -79,10 +79,7 @@ class Decoder:
             return classes.members_named(kind, content)
         if tag == nodes.DATACLASSES:
             return classes.from_states(kind, self._column_of(dict, content))
-        rows = self._column_of(tuple, content)
-        if not set(map(len, rows)) <= {len(kind._fields)}:
-            raise Unreadable(f"the records hold a {name}, which had other fields then")
-        return list(map(tuple.__new__, repeat(kind), rows))
+        return classes.from_elements(kind, self._column_of(tuple, content))
 
 
 def _cut(kind: Any, elements: Iterator[Any], count: int, lengths: list[int]) -> list[Any]:

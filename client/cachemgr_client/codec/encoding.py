@@ -36,7 +36,7 @@ class _Tangled(Exception):
 class Encoder:
     def __init__(self, job_classes: Mapping[str, type]) -> None:
         self.traits = Traits()
-        self._names = {job_classes[name]: name for name in sorted(job_classes, reverse=True)}
+        self._names = classes.names_of(job_classes)
         self._pickling = Pickling(job_classes, self._names, self.traits)
         self._buffers: list[memoryview] = []
         self._columns = 0
@@ -93,7 +93,7 @@ class Encoder:
         elif depth > 3 and len(values) > _MAX_REPEATS and kind in self._names:
             _refuse_repeats(values, [1] * len(values), _MAX_REPEATS)
         if standard.is_standard(kind):
-            parts = standard.take_apart(kind, values)
+            parts = list(map(standard.parts_of(kind), values))
             return [nodes.STANDARD, kind.__name__, self._sequences(tuple, parts, depth)]
         if kind in self._names:
             return self._instances(kind, values, depth)
@@ -135,8 +135,8 @@ class Encoder:
             content = classes.member_names(kind, values)
         elif tag == nodes.DATACLASSES:
             content = self._dicts(classes.states_of(kind, values), depth)
-        elif tag == nodes.NAMED_TUPLES and not (kind.__dictoffset__ and any(map(vars, values))):
-            content = self._sequences(tuple, [tuple(tuple.__iter__(value)) for value in values], depth)
+        elif tag == nodes.NAMED_TUPLES:
+            content = self._sequences(tuple, list(map(classes.elements_of, values)), depth)
         else:
             raise NeedsPickle
         self.traits.classes = True

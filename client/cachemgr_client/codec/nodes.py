@@ -6,7 +6,7 @@ as they are would take a Python callback for each tuple, and still turn a bytear
 """
 
 from collections import Counter, OrderedDict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgpack
@@ -48,6 +48,8 @@ class Traits:
     classes: bool = False
     pickled: bool = False
     unstorable: str | None = None
+    met: dict[type, None] = field(default_factory=dict)
+    """The classes of what was pickled, in order."""
 
 
 class NeedsPickle(Exception):

@@ -63,6 +63,7 @@ def _pickler() -> Any:
         traits: Traits
 
         def reducer_override(self, value: Any) -> Any:
+            self.traits.met[value if isinstance(value, type) else type(value)] = None
             if isinstance(value, type) and value in self.names:
                 self.traits.classes = True
                 return job_class, (self.names[value],)

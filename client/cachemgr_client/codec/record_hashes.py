@@ -55,7 +55,7 @@ class _Hasher:
         if kind.__module__ == "numpy" and hasattr(value, "tobytes"):
             return [value.tolist()] if value.dtype.hasobject else crc32(value.tobytes())
         if standard.is_standard(kind):
-            return standard.take_apart(kind, [value])
+            return [standard.parts_of(kind)(value)]
         if classes.tag_of(kind) == nodes.DATACLASSES:
             return classes.states_of(kind, [value])
         reduced = value.__reduce_ex__(4)

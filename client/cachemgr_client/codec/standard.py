@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
@@ -97,17 +98,19 @@ def is_standard(kind: type) -> bool:
     return entry is not None and getattr(sys.modules.get(entry.module), kind.__name__, None) is kind
 
 
-def take_apart(kind: type, values: list[Any]) -> list[tuple[Any, ...]]:
-    return list(map(_STANDARD[kind.__name__].parts, values))
+def parts_of(kind: type) -> Callable[[Any], tuple[Any, ...]]:
+    return _STANDARD[kind.__name__].parts
 
 
-def put_together(name: str, rows: Iterable[tuple[Any, ...]]) -> list[Any]:
+def maker(name: str) -> Callable[[Sequence[Any]], Any]:
+    """What builds a value from its parts."""
     entry = _STANDARD[name]
     kind = getattr(importlib.import_module(entry.module), name)
-    if entry.types is not None:
-        for parts, expected in zip(zip(*rows, strict=True), entry.types, strict=True):
-            if not all(issubclass(found, expected) for found in set(map(type, parts))):
-                raise Unreadable(f"the records are damaged: a {name} has parts of the wrong type")
-    if entry.build is None:
-        return [kind(*parts) for parts in rows]
-    return [entry.build(kind, *parts) for parts in rows]
+    build = kind if entry.build is None else partial(entry.build, kind)
+
+    def make(parts: Sequence[Any]) -> Any:
+        if entry.types and not (len(parts) == len(entry.types) and all(map(isinstance, parts, entry.types))):
+            raise Unreadable(f"the records are damaged: a {name} has parts of the wrong type")
+        return build(*parts)
+
+    return make
