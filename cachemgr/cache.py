@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from cachemgr.description import Operation
 from cachemgr.item import Departure, Item
+from cachemgr.rows.row import FoundRow, Row, Terms
 from cachemgr.run_record import RunRecord
 
 if TYPE_CHECKING:
@@ -30,6 +31,30 @@ class Cache(Protocol):
 
     def touch(self, keys: Sequence[str]) -> None:
         """Count a use of each item, which also shields it from the next evictions."""
+
+    def keep(self, keys: Sequence[str]) -> None:
+        """Make these items or packs `keep=True`."""
+
+    def row_tables(self, tables: Sequence[str]) -> list[bool]:
+        """Whether each has any rows."""
+
+    def find_rows(self, table: str, keys: Sequence[bytes], most_bytes: int) -> list[Sequence[FoundRow]]:
+        """For each key its unexpired variants, newest first. Damage is a miss.
+
+        The list ends early, after at least one key, once the values pass `most_bytes`.
+        """
+
+    def share_rows(self, table: str, terms: Terms, rows: Sequence[Row]) -> None:
+        """Store a few rows, so that every user of this cache finds them at once."""
+
+    def touch_rows(self, tables: Sequence[str]) -> None:
+        """Count a use of the tables' packs."""
+
+    def keep_rows(self, table: str) -> None:
+        """Make all the rows that the table has now `keep=True`."""
+
+    def forget_rows(self, table: str, keys: Sequence[bytes]) -> int:
+        """Remove every variant for good. Returns how many of the keys had one."""
 
     def claim(self, keys: Sequence[str], holder: str, seconds: float) -> list[bool]:
         """Take the leases on these description keys that are free, expired or already the holder's."""

@@ -49,11 +49,11 @@ class RemoteManager:
     """Implements `ManagedCache`. Opening it sends nothing."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
-        self._transport = Transport(url, token)
+        self.transport = Transport(url, token)
 
     def _ask(self, method: str, path: str, parse: Callable[[Any], T], **request: Any) -> T:
-        answer = self._transport.call(method, path, **request)
-        with self._transport.understanding():
+        answer = self.transport.call(method, path, **request)
+        with self.transport.understanding():
             return parse(answer)
 
     def _ask_patiently(self, method: str, path: str, parse: Callable[[Any], T], **request: Any) -> T:
@@ -69,8 +69,8 @@ class RemoteManager:
         found, steps = [], operations_to_dicts(operations)
         for batch in _batches(origins, MAX_LOOKUP_ORIGINS):
             body = {"origins": batch, "operations": steps}
-            answer = self._transport.call("POST", "/v1/lookup", body, accept=f"{RECORDS}, {MSGPACK}")
-            with self._transport.understanding():
+            answer = self.transport.call("POST", "/v1/lookup", body, accept=f"{RECORDS}, {MSGPACK}")
+            with self.transport.understanding():
                 found += by_origin(batch, _matching(answer["records"], tuple(operations), answer["now"]))
         return found
 
@@ -87,7 +87,7 @@ class RemoteManager:
             raise damaged
         path = f"/v1/items/{checked_key(item.key)}?digest={item.digest}"
         try:
-            with self._transport.request("GET", path, None, {}) as response:
+            with self.transport.request("GET", path, None, {}) as response:
                 data = b""
                 with suppress(ProtocolError):
                     data = response.read(item.size + 1)
@@ -98,7 +98,7 @@ class RemoteManager:
             raise (damaged if error.status == 410 else error) from None
         # A server also ends a large item early when it proves damaged, but then no longer lists it.
         if broke_off and self._lists(item):
-            raise UnansweredError(f"a download from {self._transport.url} broke off")
+            raise UnansweredError(f"a download from {self.transport.url} broke off")
         if digest_bytes(data) != item.digest:
             raise damaged
         return data
@@ -120,7 +120,7 @@ class RemoteManager:
             FACTS_LENGTH: str(len(facts)),
         }
         try:
-            with self._transport.request("PUT", f"/v1/items/{checked_key(item.key)}", body, headers) as reply:
+            with self.transport.request("PUT", f"/v1/items/{checked_key(item.key)}", body, headers) as reply:
                 return bool(unpack(reply.read())["stored"])
         except RefusedError as error:
             if error.status == 413:

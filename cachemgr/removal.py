@@ -1,12 +1,13 @@
 """How items leave: by expiry, eviction, damage or request. The index first, then the file."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 
 from cachemgr.filing import Filer
 from cachemgr.index import Entry, Filing, Index
 from cachemgr.item import Departure, Item
 from cachemgr.records import unpack_item
+from cachemgr.rows.pack_item import PACK_PREFIX
 from cachemgr.store.disk import DiskStore
 from cachemgr_estimator.eviction import EvictionPolicy, Standing
 
@@ -22,15 +23,19 @@ def item_of(entry: Entry) -> Item | None:
 
 
 class Remover:
-    def __init__(self, index: Index, store: DiskStore, policy: EvictionPolicy) -> None:
+    def __init__(
+        self, index: Index, store: DiskStore, policy: EvictionPolicy, on_drop: Callable[[list[Entry]], None]
+    ) -> None:
         self._index = index
         self._store = store
         self._policy = policy
+        self._on_drop = on_drop
 
     def drop(self, entries: Sequence[Entry], reason: str | None = None) -> list[Entry]:
         dropped = self._index.drop(entries) if entries else []
         for entry in dropped:
             self._store.delete(entry.file)
+        self._on_drop(dropped)
         if reason and dropped:
             filer = Filer(self._policy, clock=0.0)
             items = filter(None, map(item_of, dropped))
@@ -77,7 +82,7 @@ class Remover:
         """A lookup returns every variant, so each description keeps only its newest."""
         origins: dict[str, set[str]] = {}
         for filing in filings:
-            if filing.entry.key != filing.description_key:
+            if filing.entry.key != filing.description_key and filing.prefix != PACK_PREFIX:
                 origins.setdefault(filing.prefix, set()).add(filing.origin)
         for prefix, ids in origins.items():
             entries = self._index.find([*ids], [prefix])

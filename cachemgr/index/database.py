@@ -21,14 +21,23 @@ _MAX_PARAMETERS = 900
 
 class Database:
     """`create` fills a new file, inside its first transaction. A `precious` file is synced at
-    checkpoints, and set aside when damaged; any other is simply replaced."""
+    checkpoints, and set aside when damaged; any other is simply replaced. Only within the
+    calls of an `outer` one may other databases be used."""
 
     def __init__(
-        self, path: str, create: Callable[[sqlite3.Connection], object], *, precious: bool = False
+        self,
+        path: str,
+        create: Callable[[sqlite3.Connection], object],
+        *,
+        precious: bool = False,
+        outer: bool = False,
     ) -> None:
         self._path = path
         self._create = create
         self._precious = precious
+        self._outer = outer
+        self.generation = 0
+        """How often the file has been opened: what was read before may be from another file."""
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
@@ -42,6 +51,10 @@ class Database:
 
     def exists(self) -> bool:
         return os.path.exists(self._path)
+
+    def in_use(self) -> bool:
+        """`exists`, without a system call once it is open."""
+        return self._connection is not None or self.exists()
 
     def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         with self._lock:
@@ -98,6 +111,7 @@ class Database:
             target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=not writable
         )
         self._inode = _inode(self._path)
+        self.generation += 1
         self._shares_memory = False
         connection.execute("PRAGMA synchronous = OFF")
         if not connection.execute("PRAGMA user_version").fetchone()[0]:
@@ -191,7 +205,7 @@ _paused: list[Database] = []
 
 def _before_fork() -> None:
     _registry_lock.acquire()
-    for database in list(_databases):
+    for database in sorted(_databases, key=lambda database: not database._outer):
         database._lock.acquire()
         _paused.append(database)
         database._close()

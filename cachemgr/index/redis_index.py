@@ -18,6 +18,8 @@ _LENGTH_BYTES = 9
 
 
 class RedisIndex:
+    shared = True
+
     def __init__(self, script: Script, source: Source) -> None:
         self._script = script
         self._source = source

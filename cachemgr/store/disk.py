@@ -162,12 +162,15 @@ class Incoming:
         except OSError as error:
             raise self._store.unavailable(error) from error
 
-    def finish(self) -> None:
+    def finish(self, sync: bool = False) -> None:
         if self._header:
             self.write(b"")
         if self._size != self.item.size or self._hasher.hexdigest() != self.item.digest:
             raise InputError("the item's bytes do not have the size and digest that it declares")
         try:
+            if sync:
+                self._stream.flush()
+                os.fsync(self._stream.fileno())
             self._stream.close()
             os.rename(self._partial, self._store.path(self.file))
         except OSError as error:

@@ -79,7 +79,7 @@ def test_a_download_counts_a_use(server):
     item = put(client, "used")
     client.read(item)
 
-    assert open_embedded(server.folder, 10**9)._index.standings([item.key])[0].uses == 2
+    assert open_embedded(server.folder, 10**9).index.standings([item.key])[0].uses == 2
 
 
 @pytest.mark.parametrize("size", [10, 3 * 2**20])

@@ -1,0 +1,287 @@
+"""A cache's items: an index of them, over a store of their files."""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, BinaryIO
+
+from cachemgr.description import Operation, prefix_digests
+from cachemgr.errors import DamagedItemError, MissingItemError, UnansweredError, UnavailableError
+from cachemgr.filing import Filer
+from cachemgr.index import Entry, Filing, Index, origin_id
+from cachemgr.item import MAX_ITEM_BYTES, Departure, Item
+from cachemgr.matching import by_origin
+from cachemgr.removal import Remover, item_of
+from cachemgr.store import item_file
+from cachemgr.store.disk import DiskStore, Incoming
+from cachemgr_estimator.eviction import EvictionPolicy
+
+if TYPE_CHECKING:
+    from cachemgr.upkeep import Pruned, Selection, Stats, Verified
+
+_PAGE = 1000
+_SMALL_BYTES = 64 * 1024
+
+
+class Items:
+    """`foreign` says that others can write to the store."""
+
+    def __init__(
+        self, index: Index, store: DiskStore, max_size: int, clock: Callable[[], float], foreign: bool
+    ) -> None:
+        self.index = index
+        self.store = store
+        self.max_size = max_size
+        self.clock = clock
+        self.foreign = foreign
+        self._policy = EvictionPolicy()
+        self.remover = Remover(index, store, self._policy, lambda dropped: self._changed((), dropped))
+        self._found: tuple[Item, Entry] | None = None
+
+    def lookup(self, origins: Sequence[str], operations: Sequence[Operation]) -> list[list[Item]]:
+        return by_origin(origins, self.live(self._find(origins, operations)))
+
+    def records(self, origins: Sequence[str], operations: Sequence[Operation]) -> list[bytes]:
+        """`lookup` undecoded, for passing on: in no order, and with any that have expired."""
+        return [entry.record for entry in self._find(origins, operations)]
+
+    def _find(self, origins: Sequence[str], operations: Sequence[Operation]) -> list[Entry]:
+        ids = [origin_id(origin) for origin in dict.fromkeys(origins)]
+        return self.index.find(ids, prefix_digests(operations))
+
+    def get(self, keys: Sequence[str]) -> list[Item]:
+        """Those of these items that exist."""
+        return self.live(self.index.get(keys))
+
+    def live(self, entries: Sequence[Entry]) -> list[Item]:
+        """Expired and unreadable entries are dropped as they are met, where the cache can be written."""
+        now = self.clock()
+        items, dead = [], []
+        for entry in entries:
+            item = item_of(entry)
+            if item is None or (item.expires is not None and item.expires <= now):
+                dead.append(entry)
+            else:
+                items.append(replace(item, foreign=True) if self.foreign else item)
+                self._found = items[-1], entry
+        if dead:
+            with suppress(UnavailableError):
+                self.remover.drop(dead, "expired")
+        return items
+
+    def departures(self, description_keys: Sequence[str]) -> dict[str, Departure]:
+        self.get(description_keys)
+        return self.index.departures(description_keys)
+
+    def read(self, item: Item) -> bytes:
+        with self._opened(item, self._entry(item)) as file:
+            return item_file.verified_bytes(file, item)
+
+    def view(self, item: Item) -> bytes | memoryview:
+        """`read`, but a large item is mapped into memory instead of being copied."""
+        entry = self._just_found(item) or self._entry(item)
+        if item.size <= _SMALL_BYTES and (data := self.store.peek(entry.file, entry.record, item)):
+            return data
+        with self._opened(item, entry) as file:
+            return item_file.verified_view(file, item)
+
+    def file_of(self, item: Item) -> str | None:
+        """The path of the item that was found last. No other file ever has its name."""
+        entry = self._just_found(item)
+        return self.store.path(entry.file) if entry else None
+
+    def _just_found(self, item: Item) -> Entry | None:
+        """A second query would be a fifth of a small hit's time."""
+        found = self._found
+        return found[1] if found and found[0] is item else None
+
+    def stream(self, item: Item) -> Iterator[bytes]:
+        """`read` in chunks. For a damaged item it raises before the last."""
+        with self._opened(item, self._entry(item)) as file:
+            yield from item_file.verified_chunks(file, item)
+
+    def _entry(self, item: Item) -> Entry:
+        for entry in self.index.get([item.key]):
+            if (current := item_of(entry)) and current.digest == item.digest:
+                return entry
+        raise MissingItemError(f"item {item.key[:12]} is no longer in the cache")
+
+    @contextmanager
+    def _opened(self, item: Item, entry: Entry) -> Iterator[BinaryIO]:
+        try:
+            try:
+                file = self.store.open(entry.file, entry.record)
+            except DamagedItemError:
+                # Another writer may just have replaced the file with an equal one.
+                entry = self._entry(item)
+                file = self.store.open(entry.file, entry.record)
+            with file:
+                yield file
+        except DamagedItemError:
+            with suppress(UnavailableError):
+                if not self.remover.drop([entry], "damaged"):
+                    raise MissingItemError(f"item {entry.key[:12]} is no longer in the cache") from None
+            raise
+        except OSError as error:
+            raise self.store.unavailable(error) from error
+
+    def publish(self, entries: Sequence[tuple[Item, bytes]]) -> list[bool]:
+        filer, now = Filer(self._policy, clock=0.0), self.clock()
+        arrivals: list[Incoming | None] = []
+        try:
+            for item, data in entries:
+                arrivals.append(incoming := self._begin(*filer.stamp(item, now)))
+                if incoming:
+                    incoming.write(data)
+                    incoming.finish()
+        except BaseException:
+            for incoming in filter(None, arrivals):
+                incoming.abort()
+            raise
+        stored = self.admit([incoming for incoming in arrivals if incoming])
+        return [incoming is not None and incoming.item.key in stored for incoming in arrivals]
+
+    def receive(self, item: Item) -> Incoming | None:
+        """`publish` in chunks: write, finish and `admit` what this returns. None if it can never fit."""
+        return self._begin(*Filer(self._policy, clock=0.0).stamp(item, self.clock()))
+
+    def _begin(self, item: Item, record: bytes) -> Incoming | None:
+        if item.size > MAX_ITEM_BYTES or item_file.file_size(record, item) > self.max_size:
+            return None
+        return self.store.begin(item, record)
+
+    def admit(self, arrivals: Sequence[Incoming]) -> set[str]:
+        """Index finished files and make room for them. Returns the keys that stayed."""
+        if not arrivals:
+            return set()
+        filings, replaced = self._file(arrivals)
+        self._changed([filing.entry for filing in filings], replaced)
+        self.remover.bound_variants(filings)
+        keys = {filing.entry.key for filing in filings}
+        return keys - self.make_room(keys)
+
+    def put(self, item: Item, data: bytes) -> Entry | None:
+        """Store an item in the place of others, without making room. A kept one is never refused."""
+        item, record = Filer(self._policy, clock=0.0).stamp(item, self.clock())
+        incoming = self.store.begin(item, record) if item.keep else self._begin(item, record)
+        return self._file([_filled(incoming, [data])])[0][0].entry if incoming else None
+
+    def keep(self, keys: Sequence[str]) -> None:
+        """The flag goes into each item's file, where a rebuilt index finds it."""
+        for entry in self.index.get(keys):
+            if (item := item_of(entry)) and not item.keep:
+                kept, record = Filer(self._policy, clock=0.0).stamp(replace(item, keep=True), item.created)
+                with suppress(MissingItemError):
+                    incoming = _filled(self.store.begin(kept, record), self.stream(item))
+                    filings, replaced = self._file([incoming])
+                    self._changed([filings[0].entry], replaced)
+
+    def make_room(self, newcomers: Container[str] = ()) -> set[str]:
+        """Returns the keys that had to go."""
+        return self.remover.evict(self.max_size, self.clock(), newcomers)
+
+    def _changed(self, added: Sequence[Entry], dropped: Sequence[Entry]) -> None:
+        """For a subclass that derives something from the items."""
+
+    def _file(self, arrivals: Sequence[Incoming]) -> tuple[list[Filing], list[Entry]]:
+        """Also returns the entries that were replaced."""
+        latest = {incoming.item.key: incoming for incoming in arrivals}
+        try:
+            filer = Filer(self._policy, self.index.usage().clock)
+            filings = [filer.filing(new.item, new.file, new.record) for new in latest.values()]
+            replaced = self.index.add(filings)
+        except UnavailableError as error:
+            # Where the index may yet apply the change, its entries must not be left without files.
+            if not isinstance(error, UnansweredError):
+                for incoming in arrivals:
+                    incoming.abort()
+            raise
+        # An index that was rebuilt meanwhile has adopted the new files, and reports them as replaced.
+        files = {incoming.file for incoming in latest.values()}
+        for file in ({entry.file for entry in replaced} | {incoming.file for incoming in arrivals}) - files:
+            self.store.delete(file)
+        return filings, [entry for entry in replaced if entry.file not in files]
+
+    def touch(self, keys: Sequence[str]) -> None:
+        if standings := self.index.standings(keys):
+            clock, now = self.index.usage().clock, self.clock()
+            self.index.update_standings([self._policy.used(standing, clock, now) for standing in standings])
+
+    def items(self, selection: "Selection") -> Iterator[Item]:
+        after: str | None = ""
+        while after is not None:
+            items, after = self.page(selection, after, _PAGE)
+            yield from items
+
+    def page(self, selection: "Selection", after: str, limit: int) -> tuple[list[Item], str | None]:
+        """The selected items among the next `limit`, and the key to go on after, if any."""
+        start = selection.key or ""
+        entries = self.index.page(max(after, start[:63]), limit)
+        more = len(entries) == limit and entries[-1].key[: len(start)] <= start
+        return list(filter(selection.matches, self.live(entries))), entries[-1].key if more else None
+
+    def remove(self, keys: Sequence[str]) -> int:
+        return len(self.remover.drop(self.index.get(keys)))
+
+    def stats(self) -> "Stats":
+        from cachemgr.upkeep import Stats
+
+        with suppress(UnavailableError):
+            self.remover.expire(self.clock())
+        usage = self.index.usage()
+        return Stats(usage.items, usage.bytes, self.max_size)
+
+    def prune(self) -> "Pruned":
+        from cachemgr.upkeep import Pruned
+
+        before, now = self.index.usage().bytes, self.clock()
+        expired = self.remover.expire(now)
+        evicted = len(self.remover.evict(self.max_size, now))
+        try:
+            orphans = self.remover.sweep_orphans()
+        except OSError as error:
+            raise self.store.unavailable(error) from error
+        return Pruned(expired, evicted, orphans, max(before - self.index.usage().bytes, 0))
+
+    def verify(self, repair: bool = False) -> "Verified":
+        from cachemgr.upkeep import Verified
+
+        count, after = 0, ""
+        damaged: list[Entry] = []
+        try:
+            self.index.check()
+            while entries := self.index.page(after, _PAGE):
+                count, after = count + len(entries), entries[-1].key
+                # An item that was evicted while it was being checked is not damaged.
+                damaged += [
+                    entry
+                    for entry in entries
+                    if not self._is_whole(entry) and entry in self.index.get([entry.key])
+                ]
+            if repair:
+                self.remover.drop(damaged, "damaged")
+            orphans = self.remover.sweep_orphans()
+        except OSError as error:
+            raise self.store.unavailable(error) from error
+        return Verified(count, tuple(entry.key for entry in damaged), orphans, repair)
+
+    def _is_whole(self, entry: Entry) -> bool:
+        if (item := item_of(entry)) is None:
+            return False
+        try:
+            with self.store.open(entry.file, entry.record) as file:
+                return sum(map(len, item_file.verified_chunks(file, item))) == item.size
+        except DamagedItemError:
+            return False
+
+
+def _filled(incoming: Incoming, chunks: Iterable[bytes]) -> Incoming:
+    """It replaces something, so a kept one must be on the disk before that is deleted."""
+    try:
+        for chunk in chunks:
+            incoming.write(chunk)
+        incoming.finish(sync=incoming.item.keep)
+    except BaseException:
+        incoming.abort()
+        raise
+    return incoming

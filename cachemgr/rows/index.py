@@ -1,0 +1,105 @@
+"""Where each key is: in which pack, block and slot. It is derived from the packs, and may be lost.
+
+It holds a hash of the key, so whoever follows it compares the key and the table.
+"""
+
+from collections.abc import Iterable, Sequence
+from sqlite3 import Connection
+from zlib import crc32
+
+from cachemgr.index import Entry
+from cachemgr.index.database import Database, select_in
+from cachemgr.records import text_bytes
+from cachemgr.rows.pack import BLOCK_BITS, SLOT_BITS
+
+PACK_SHIFT = BLOCK_BITS + SLOT_BITS
+_PRIME = 2**47 - 115
+_SCHEMA = (
+    # `unsent` marks a pack that was made here, and that no client has been handed for upload.
+    """CREATE TABLE packs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, tab BLOB, file TEXT UNIQUE, rows INTEGER, unsent INTEGER)""",
+    "CREATE INDEX by_table ON packs (tab)",
+    "CREATE TABLE places (hash INTEGER, place INTEGER, PRIMARY KEY (hash, place)) WITHOUT ROWID",
+    "CREATE TABLE counts (live INTEGER, dead INTEGER)",
+    "INSERT INTO counts VALUES (0, 0)",
+)
+_FIND = f"""SELECT hash, place, file FROM places CROSS JOIN packs ON id = place >> {PACK_SHIFT}
+            WHERE hash IN ({{}})"""
+_FIND_ONE = _FIND.format("?")
+
+
+def _create(db: Connection) -> None:
+    for statement in _SCHEMA:
+        db.execute(statement)
+
+
+def hashes(table: str, keys: Iterable[bytes]) -> list[int]:
+    """A table's hashes lie together, so that a small table touches few pages of a large index."""
+    base, number = (crc32(text_bytes(table)) & 0xFFFF) << 47, int.from_bytes
+    return [base + number(key) % _PRIME for key in keys]
+
+
+class RowIndex:
+    def __init__(self, path: str) -> None:
+        self.database = Database(path, _create)
+
+    def find(self, wanted: Sequence[int]) -> list[tuple[int, int, str]]:
+        """Hash, place and the pack's file."""
+        if not self.database.in_use():
+            return []
+        if len(wanted) == 1:
+            return self.database.read(lambda db: db.execute(_FIND_ONE, wanted).fetchall())
+        return self.database.read(lambda db: select_in(db, _FIND, sorted(set(wanted))))
+
+    def files(self, table: str) -> set[str]:
+        if not self.database.in_use():
+            return set()
+        query = "SELECT file FROM packs WHERE tab = ?"
+        return self.database.read(lambda db: {file for (file,) in db.execute(query, (text_bytes(table),))})
+
+    def add(self, table: str, entry: Entry, blocks: Iterable[list[bytes]], unsent: bool) -> None:
+        places = [
+            (hashed, position)
+            for number, keys in enumerate(blocks)
+            for position, hashed in enumerate(hashes(table, keys), number << SLOT_BITS)
+        ]
+        places.sort()
+
+        def change(db: Connection) -> None:
+            statement = "INSERT OR IGNORE INTO packs VALUES (NULL, ?, ?, ?, ?)"
+            added = db.execute(statement, (text_bytes(table), entry.file, len(places), unsent))
+            if added.rowcount:
+                base = (added.lastrowid or 0) << PACK_SHIFT
+                db.executemany(f"INSERT OR IGNORE INTO places VALUES (?, ? + {base})", places)
+                db.execute("UPDATE counts SET live = live + ?", (len(places),))
+            elif unsent:
+                db.execute("UPDATE packs SET unsent = 1 WHERE file = ?", (entry.file,))
+
+        self.database.write(change)
+
+    def drop(self, files: Sequence[str]) -> None:
+        """Their places are swept out together, once they are a quarter of all."""
+
+        def change(db: Connection) -> None:
+            gone = sum(rows for (rows,) in select_in(db, "SELECT rows FROM packs WHERE file IN ({})", files))
+            select_in(db, "DELETE FROM packs WHERE file IN ({})", files)
+            db.execute("UPDATE counts SET live = live - ?1, dead = dead + ?1", (gone,))
+            if db.execute("UPDATE counts SET dead = 0 WHERE dead * 3 > live").rowcount:
+                db.execute(f"DELETE FROM places WHERE place >> {PACK_SHIFT} NOT IN (SELECT id FROM packs)")
+
+        if files and self.database.in_use():
+            self.database.write(change)
+
+    def any_unsent(self, files: Sequence[str]) -> bool:
+        query = "SELECT 1 FROM packs WHERE file IN ({}) AND unsent"
+        return bool(self.database.read(lambda db: select_in(db, query, files)))
+
+    def take_unsent(self, table: str) -> set[str]:
+        query, name = "SELECT file FROM packs WHERE tab = ? AND unsent", (text_bytes(table),)
+
+        def change(db: Connection) -> set[str]:
+            files = {file for (file,) in db.execute(query, name)}
+            db.execute("UPDATE packs SET unsent = 0 WHERE tab = ? AND unsent", name)
+            return files
+
+        return self.database.write(change) if self.database.in_use() else set()

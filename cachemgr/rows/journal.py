@@ -1,0 +1,152 @@
+"""Rows that are in no pack yet: a log of batches, in a database that cannot be rebuilt.
+
+The log has no index, so that adding a batch writes one page. It is short, and a process that reads it
+holds its keys in memory and fetches only what was appended since it last looked.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from sqlite3 import Connection
+from zlib import crc32
+
+from cachemgr.index.database import Database
+from cachemgr.records import pack, unpack
+from cachemgr.rows.group import Group, Stored, group_named
+from cachemgr.rows.row import KEY_BYTES
+
+_FULL_BYTES = 1024**2
+_ROW_BYTES = 44
+# A batch counts as at least this, which bounds how many a new process has to read.
+_BATCH_BYTES = 256
+# A batch's id is the position of its end in all that was ever logged. A row with no name says that
+# batches before it were removed.
+_APPEND = "INSERT INTO batches VALUES (coalesce((SELECT max(id) FROM batches), 0) + ?, ?, ?, ?, ?, ?)"
+
+
+def _create(db: Connection) -> None:
+    db.execute(
+        """CREATE TABLE batches (
+        id INTEGER PRIMARY KEY, name BLOB, keys BLOB, stamp INTEGER, checksum INTEGER, body BLOB)"""
+    )
+
+
+class Batch:
+    def __init__(self, id: int, group: Group, keys: bytes, stamp: int, checksum: int) -> None:
+        self.id = id
+        self.group = group
+        self.stamp = stamp
+        self.by_key: dict[bytes, list[Stored]] | None = None
+        self._keys = keys
+        self._checksum = checksum
+
+    def split_keys(self) -> list[bytes]:
+        keys = self._keys
+        return [keys[at : at + KEY_BYTES] for at in range(0, len(keys), KEY_BYTES)]
+
+    def rows(self, db: Connection) -> list[Stored]:
+        """None of them, if the batch is damaged or has been removed."""
+        for (body,) in db.execute("SELECT body FROM batches WHERE id = ?", (self.id,)).fetchall():
+            with suppress(TypeError):
+                if _checksum(self.group.name, self._keys, self.stamp, body) == self._checksum:
+                    stamps = [self.stamp] * (len(self._keys) // KEY_BYTES)
+                    return list(zip(self.split_keys(), *unpack(body), stamps, strict=True))
+        return []
+
+    def find(self, db: Connection, key: bytes) -> list[Stored]:
+        if self.by_key is None:
+            by_key: dict[bytes, list[Stored]] = {}
+            for row in self.rows(db):
+                by_key.setdefault(row[0], []).append(row)
+            self.by_key = by_key
+        return self.by_key.get(key, [])
+
+
+def _checksum(name: bytes, keys: bytes, stamp: int, body: bytes) -> int:
+    return crc32(body, crc32(keys, crc32(name))) ^ stamp
+
+
+class _Table:
+    def __init__(self) -> None:
+        self.batches: list[Batch] = []
+        self._by_key: dict[bytes, tuple[Batch, ...]] = {}
+        self._listed = 0
+
+    def by_key(self) -> dict[bytes, tuple[Batch, ...]]:
+        by_key = self._by_key
+        for batch in self.batches[self._listed :]:
+            new = dict.fromkeys(batch.split_keys(), (batch,))
+            by_key.update(new | {key: (*by_key[key], batch) for key in new.keys() & by_key.keys()})
+        self._listed = len(self.batches)
+        return by_key
+
+
+class Journal:
+    def __init__(self, path: str) -> None:
+        self.database = Database(path, _create, precious=True)
+        # The database's lock guards these.
+        self._connection: Connection | None = None
+        self._last = 0
+        self._tables: dict[str, _Table] = {}
+
+    def append(self, name: bytes, rows: Sequence[Stored]) -> bool:
+        """The rows share a stamp. True for the one writer whose batch fills the journal."""
+        keys, values, seconds, sides, stamps = zip(*rows, strict=True)
+        joined, body = b"".join(keys), pack((values, seconds, sides))
+        size = max(len(body) + _ROW_BYTES * len(rows), _BATCH_BYTES)
+        fields = (size, name, joined, stamps[0], _checksum(name, joined, stamps[0], body), body)
+        end = self.database.read(lambda db: db.execute(_APPEND, fields).lastrowid) or 0
+        return end % _FULL_BYTES < size
+
+    def _catch_up(self, db: Connection) -> dict[str, _Table]:
+        if db is not self._connection:
+            self._connection, self._last, self._tables = db, 0, {}
+        query = "SELECT id, name, keys, stamp, checksum FROM batches WHERE id > ?"
+        new = db.execute(query, (self._last,)).fetchall()
+        if new and self._last and any(fields[1] is None for fields in new):
+            self._last, self._tables = 0, {}
+            new = db.execute(query, (0,)).fetchall()
+        for id, name, keys, stamp, checksum in new:
+            if isinstance(name, bytes) and isinstance(keys, bytes) and isinstance(stamp, int):
+                with suppress(ValueError, TypeError):
+                    batch = Batch(id, group_named(name), keys, stamp, checksum)
+                    if batch.group.table not in self._tables:
+                        self._tables[batch.group.table] = _Table()
+                    self._tables[batch.group.table].batches.append(batch)
+            self._last = id
+        return self._tables
+
+    def batches(self) -> dict[str, list[Batch]]:
+        """By table, oldest first."""
+
+        def query(db: Connection) -> dict[str, list[Batch]]:
+            return {name: [*table.batches] for name, table in self._catch_up(db).items()}
+
+        return self.database.read(query) if self.database.in_use() else {}
+
+    def find(self, table: str, keys: Sequence[bytes]) -> dict[bytes, list[tuple[Group, Stored]]]:
+        """Oldest first."""
+
+        def query(db: Connection) -> dict[bytes, list[tuple[Group, Stored]]]:
+            if (logged := self._catch_up(db).get(table)) is None:
+                return {}
+            by_key = logged.by_key()
+            return {
+                key: [(batch.group, row) for batch in by_key[key] for row in batch.find(db, key)]
+                for key in keys
+                if key in by_key
+            }
+
+        return self.database.read(query) if self.database.in_use() else {}
+
+    def rows(self, batches: Sequence[Batch]) -> list[list[Stored]]:
+        return self.database.read(lambda db: [batch.rows(db) for batch in batches])
+
+    def remove(self, batches: Sequence[Batch]) -> None:
+        def change(db: Connection) -> None:
+            mark = db.execute(_APPEND, (1, None, None, None, None, None)).lastrowid
+            db.execute("DELETE FROM batches WHERE name IS NULL AND id < ?", (mark,))
+            # Ids start again in a journal that has replaced a damaged one.
+            statement = "DELETE FROM batches WHERE id = ? AND stamp = ?"
+            db.executemany(statement, [(batch.id, batch.stamp) for batch in batches])
+
+        self.database.write(change)
