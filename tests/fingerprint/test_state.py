@@ -143,3 +143,15 @@ def test_many_guesses_share_a_secrets_digest():
         return fingerprint(lambda: secret).parts["value:secret"]
 
     assert len({holding(pin) for pin in range(1200)}) < 1200
+
+
+def test_code_under_a_version_has_a_digest_of_its_own(project):
+    source = "def g(x): return x + {}\n@op(name='f', version=1)\ndef f(x): return g(x)\nh = lambda: f({})"
+
+    first, caller_edited, edited = (
+        fingerprint(project.load(source.format(*numbers)).h) for numbers in ((1, 1), (1, 2), (2, 1))
+    )
+
+    assert first.digest == edited.digest
+    assert first.unversioned == caller_edited.unversioned != edited.unversioned
+    assert fingerprint(lambda: 1).unversioned is None

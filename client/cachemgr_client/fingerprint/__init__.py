@@ -10,7 +10,8 @@ from cachemgr_client.declared import Declared, OpOptions
 from .encoder import Obstacle
 from .memory import empty_if_outdated, holders_of
 from .parts import differences, parts_of
-from .tokens import SCALARS, Unfingerprintable, seal
+from .rules import CLIENT_PACKAGES
+from .tokens import SCALARS, Unfingerprintable, pack, seal
 from .walk import Walk
 
 __all__ = ["Fingerprint", "Unfingerprintable", "differences", "digest_value", "fingerprint"]
@@ -23,6 +24,8 @@ class Fingerprint:
     classes: the classes reached, under names that do not depend on the script's.
     defines_methods: whether it reaches a class of the user's.
     costs_money: whether it reaches a `keep` function that does not store its own results.
+    holds_connections: whether it reaches a client whose open sockets a fork would share.
+    holds_limiter: whether it reaches a rate limiter or semaphore, which limits one process only.
     holders: the code of the user's functions reached, and whether each may keep what it reads.
     declared: the options of each `cm.op` reached, the callable's own first.
     large: whether it reaches a changeable value that takes long to look through.
@@ -43,10 +46,27 @@ class Fingerprint:
         self.holders: dict[types.CodeType, bool] = holders_of(walk)
         self.defines_methods: bool = any(isinstance(unit.thing, type) for unit in walk.units.values())
         self.costs_money: bool = walk.costs_money
+        loads_clients = walk.memos and any(
+            name.partition(".")[0] in CLIENT_PACKAGES for name in walk.libraries
+        )
+        self.holds_connections: bool = walk.connects or bool(loads_clients)
+        self.holds_limiter: bool = walk.limits
+        self._under_versions = [
+            (unit.scope.version, unit.label, unit.code)
+            for unit in walk.units.values()
+            if unit.scope.version and unit.written
+        ]
         self._memos = [(memo, walk.ignored_in[at]) for at, memo in walk.memos.items()]
         self.declared: tuple[OpOptions, ...] = tuple(walk.declared.values())
         self.large: bool = walk.watch.large
         self.stateless: bool = not (walk.obstacle or walk.watch.mutable or walk.writes or walk.memos)
+
+    @functools.cached_property
+    def unversioned(self) -> str | None:
+        """The digest of the user's code that versions stand in for. It differs between interpreters."""
+        if all(options.version is None for options in self.declared):
+            return None
+        return seal("unversioned", sorted(set(map(pack, self._under_versions)))).hex()
 
     @functools.cached_property
     def memos(self) -> tuple[Any, ...]:

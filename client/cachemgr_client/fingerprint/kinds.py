@@ -9,14 +9,15 @@ import os
 import struct
 import sys
 from collections.abc import Callable
-from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
 from cachemgr_client.declared import Declared
 
-from .modules import OWN_PACKAGES, published_name
+from .attributes import package_of, slots_of
+from .modules import OWN_PACKAGES, library_named, published_name
+from .rules import RULES, Rule
 
-_LOCKS = {"_thread.lock", "_thread.RLock", "threading.Condition", "threading.Semaphore", "threading._RLock"}
+_LOCKS = {"_thread.lock", "_thread.RLock", "threading.Condition", "threading._RLock"}
 _LOGGERS = {"logging.Logger", "logging.LoggerAdapter", "logging.Handler", "loguru._logger.Logger"}
 _STRUCTLOG = {"structlog._config.BoundLoggerLazyProxy", "structlog._base.BoundLoggerBase"}
 _DISPLAYS = {"tqdm.std.tqdm", "rich.console.Console", "rich.progress.Progress", "rich.status.Status"}
@@ -92,12 +93,14 @@ class Kind(NamedTuple):
     ignored: frozenset[str] = frozenset()  # attributes that a method's declaration ignores
     base: type | None = None  # the builtin container that it extends
     immutable: bool = False
+    rule: Rule | None = None
+    packages: frozenset[str] = frozenset()  # the libraries that answer for the attributes that they set
 
 
 @functools.lru_cache(maxsize=1024)
 def _kind_of(identity: int, cls: type) -> Kind:
     bases = [f"{base.__module__}.{base.__qualname__}" for base in cls.__mro__]
-    package = str(cls.__module__).partition(".")[0]
+    package = package_of(cls)
     if issubclass(cls, Declared):
         return Kind("declared")
     if obstacle := next((_OBSTACLES[base] for base in bases if base in _OBSTACLES), None):
@@ -110,13 +113,7 @@ def _kind_of(identity: int, cls: type) -> Kind:
     names = {name for name, _ in attributes}
     if package in OWN_PACKAGES and names.isdisjoint(("__call__", "__dataclass_fields__", "__iter__")):
         return Kind("opaque")  # the others are plain data, or hold the user's functions
-    slots = tuple(
-        name
-        for base in cls.__mro__
-        if "__slots__" in vars(base)
-        for name, member in vars(base).items()
-        if type(member) is MemberDescriptorType
-    )
+    slots = slots_of(cls)
     kind = Kind(
         next((_BY_BASE[base] for base in bases if base in _BY_BASE), "reduced"),
         slots=slots,
@@ -129,6 +126,9 @@ def _kind_of(identity: int, cls: type) -> Kind:
         ),
         immutable=package in _IMMUTABLE_MODULES or cls.__name__ in _IMMUTABLE_NAMES,
     )
+    if ruled := [base for base in bases if base in RULES]:
+        rule, packages = RULES[ruled[0]], frozenset(base.partition(".")[0] for base in ruled)
+        return kind._replace(name="reduced" if rule.state else "ruled", rule=rule, packages=packages)
     if kind.name != "reduced":
         return kind
     if "__next__" in names:
@@ -147,6 +147,13 @@ def _kind_of(identity: int, cls: type) -> Kind:
 
 def kind_of(cls: type) -> Kind:
     return _kind_of(id(cls), cls)
+
+
+def named_class(cls: type) -> type:
+    """Itself or, if a library made it on the fly, its nearest base that is the same in every process."""
+    return next(
+        base for base in cls.__mro__ if published_name(base) or library_named(base.__module__) is None
+    )
 
 
 def _is_lazy(member: object) -> bool:

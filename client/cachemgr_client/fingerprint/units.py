@@ -8,10 +8,10 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Modu
 from typing import TYPE_CHECKING, Any
 
 from . import modules
+from .attributes import attribute_of
 from .bytecode import Reading, read_code
 from .kinds import kind_of
 from .tokens import MISSING, SCALARS, Scope, Token
-from .watch import attribute_of
 
 if TYPE_CHECKING:
     from .walk import Walk
@@ -38,6 +38,7 @@ class Unit:
         self.scope = scope
         self.parent = parent
         self.file = ""
+        self.written = False  # by the user, and not made by a library
         self.code: Token = None  # its own code, without the values that it reaches
         self.workings: Token = None  # what a library derived from a class's code and values
         self.tokens: list[Token] = []  # all that counts
@@ -75,6 +76,7 @@ def _function(unit: Unit, walk: "Walk") -> None:
         walk.words |= reading.words
         walk.writes |= reading.writes
         if library is None:
+            unit.written = not (code.co_filename == "<string>" and code.co_name.startswith("__"))
             walk.codes.add(code)
             walk.files.add(namespace.get("__file__"))
             _globals(unit, reading, walk)
@@ -108,13 +110,15 @@ def _function(unit: Unit, walk: "Walk") -> None:
             variable(("default", name), name, value)
     for name in ignore.intersection(code.co_varnames):
         walk.memo_like.setdefault(name, False)
+    # `functools.wraps` copies the statistics of a tenacity wrapper to each wrapper around it.
+    incidental = {"statistics"} if kind_of(type(vars(function).get("retry"))).rule else set()
     for name, value in sorted(vars(function).items()):
-        if name != "__signature__":
+        if name != "__signature__" and name not in incidental:
             variable(("attribute", name), name, value, f"{unit.name}.{name}")
     if watch:
         watch.additions(vars(function), ignore, unit.name)
         for held in (vars(function), function.__kwdefaults__ or {}):
-            for name in held.keys() - ignore:
+            for name in held.keys() - ignore - incidental:
                 watch.binding(held, name, f"{unit.name}.{name}")
     if "docstrings" in walk.sees:
         variable("docstring", "__doc__", function.__doc__, f"{unit.name}.__doc__")
@@ -204,7 +208,7 @@ def _attributes(unit: Unit, chain: tuple[str, ...], at: int, value: Any, walk: "
 def _is_plain_attribute(owner: object, name: str) -> bool:
     cls = type(owner)
     if (
-        kind_of(cls).name not in ("instance", "reduced")
+        kind_of(cls).name not in ("instance", "reduced", "ruled")
         or type(state := attribute_of(owner, "__dict__")) is not dict
     ):
         return False
@@ -277,6 +281,7 @@ def _class(unit: Unit, walk: "Walk") -> None:
         unit.tokens.append((name, walk.value(home[name], name, None)))
     for name in ignore & namespace.keys():
         walk.ignore(name, namespace[name])
+    unit.written = modules.library_named(cls.__module__) is None
     unit.code, unit.workings = (heritage, names), workings
     unit.tokens.append(heritage)
     if "subclasses" in walk.sees:

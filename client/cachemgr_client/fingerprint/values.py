@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from blake3 import blake3
 
 from . import arrays
+from .attributes import added_attributes, attribute_of
 from .bytecode import read_code
-from .kinds import Kind, kind_of, process_global, reduce_value
+from .kinds import Kind, kind_of, named_class, process_global, reduce_value
 from .modules import published_name
 from .tokens import MISSING, Node, Scope, Token, Unfingerprintable
-from .watch import Watch, attribute_of
+from .watch import Watch
 
 if TYPE_CHECKING:
     from .walk import Walk
@@ -66,13 +67,17 @@ def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: "Walk
     kind = kind_of(cls)
     if kind.obstacle:
         raise Unfingerprintable(f"is {kind.obstacle}")
-    if kind.lazy:
+    if kind.rule:
+        walk.meet(kind.rule)
+    elif kind.lazy:
         walk.lazy[id(cls)] = cls
     if fields := _PLAIN_FIELDS.get(kind.name):
         return Node(kind.name, [getattr(value, field) for field in fields])
     match kind.name:
         case "opaque":
             return ("opaque",)
+        case "ruled":
+            return _ruled(value, kind, scope)
         case "function" | "class" | "module":
             return walk.refer(value, scope)
         case "declared":
@@ -203,6 +208,20 @@ def _contents(value: Any, base: Any, name: str, watch: Watch | None) -> list[Any
     return list(base.__getnewargs__(value))
 
 
+def _added(value: Any, kind: Kind, scope: Scope) -> dict[str, Any]:
+    skipped = scope.ignore | kind.ignored | kind.lazy
+    return {key: item for key, item in added_attributes(value, kind.packages).items() if key not in skipped}
+
+
+def _ruled(value: Any, kind: Kind, scope: Scope) -> Node | Token:
+    assert kind.rule is not None
+    cls, added = named_class(type(value)), _added(value, kind, scope)
+    if kind.rule.counts is None and not added and published_name(cls):
+        return ("opaque",)
+    children = (*added.values(), cls, kind.rule.counts and kind.rule.counts(value))
+    return Node(("ruled", list(added)), children, names=list(added), copied=True)
+
+
 def _reduced(value: Any, kind: Kind, scope: Scope, walk: "Walk") -> Node | Token:
     cls = type(value)
     if callable(value) and (published := published_name(value)):
@@ -216,8 +235,12 @@ def _reduced(value: Any, kind: Kind, scope: Scope, walk: "Walk") -> Node | Token
         module = sys.modules.get(getattr(value, "__module__", None) or cls.__module__)
         return Node("global", (cls, module, reduced))
     build, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    if kind.rule and kind.rule.state:
+        state = kind.rule.state(state)
     if type(state) is dict:
         state = {key: item for key, item in state.items() if key not in scope.ignore and key not in kind.lazy}
-    children = (cls, build, arguments, state, items and list(items), pairs and list(pairs))
+    children: tuple[Any, ...] = (cls, build, arguments, state, items and list(items), pairs and list(pairs))
+    if kind.packages and (added := _added(value, kind, scope)):
+        children += (added,)
     descriptor = cls.__name__.endswith("_descriptor")
     return Node("reduced", children, copied=not (kind.immutable or descriptor))

@@ -19,6 +19,8 @@ from . import modules
 from .ambient import finds_its_folder, settings_used, source_text
 from .bytecode import Reading
 from .encoder import Encoder, Obstacle
+from .kinds import kind_of
+from .rules import Rule
 from .tokens import MISSING, Node, Scope, Token, Unfingerprintable, pack, seal
 from .units import Unit, read_unit
 from .watch import Watch
@@ -50,6 +52,8 @@ class Walk:
         self.writes = False
         self.imported = False
         self.costs_money = False
+        self.connects = False
+        self.limits = False
         self.packages: dict[str, str] = {}
         self.classes: dict[str, type] = {}
         self.libraries: set[str] = set()
@@ -99,6 +103,12 @@ class Walk:
     def ignore(self, name: str, value: object) -> None:
         fillable = value is MISSING or issubclass(type(value), _MEMO_TYPES)
         self.memo_like[name] = self.memo_like.get(name, False) or fillable
+        if rule := kind_of(type(value)).rule:
+            self.meet(rule)
+
+    def meet(self, rule: Rule) -> None:
+        self.connects |= rule.connects
+        self.limits |= rule.limits
 
     def _read(self, unit: Unit) -> None:
         self.current = unit

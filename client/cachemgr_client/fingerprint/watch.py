@@ -8,18 +8,12 @@ from itertools import chain
 from operator import is_
 from typing import Any
 
+from .attributes import attribute_of
 from .tokens import MISSING, SCALARS
 
 LARGE = 50_000  # elements, which take about a millisecond to look through
 _CONTAINERS = (list, set, dict)
 _DATA = SCALARS | {tuple, frozenset, *_CONTAINERS}
-
-
-def attribute_of(owner: object, name: str) -> Any:
-    try:
-        return object.__getattribute__(owner, name)
-    except (AttributeError, ValueError):  # an empty slot or cell
-        return MISSING
 
 
 def _is_large(lengths: list[int], items: list[Any]) -> bool:

@@ -16,11 +16,11 @@ import cloudpickle
 from cloudpickle.cloudpickle import _get_or_create_tracker_id
 
 from .. import modules
+from ..attributes import attribute_of
 from ..bytecode import read_code
 from ..kinds import kind_of, process_global
 from ..tokens import MISSING
 from ..units import is_single_dispatch
-from ..watch import attribute_of
 from . import arrival
 
 _IDENTITY = ("__name__", "__file__", "__package__", "__doc__")
@@ -142,6 +142,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         kind = kind_of(type(value))
         if kind.obstacle == "an open file":  # cloudpickle would send what is in it
             raise TypeError("it is an open file")
+        if kind.rule and kind.rule.sends:
+            return kind.rule.sends(value)
         if kind.name == "module" and modules.is_local_module(value) and not modules.native_digest(value):
             return _reduction(_Step(arrival.first, self._home(vars(value))), self._whole(vars(value)))
         if kind.name == "member" and not modules.published_name(type(value)):
