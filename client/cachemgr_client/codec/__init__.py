@@ -2,7 +2,7 @@
 
 from cachemgr_client.codec.blobs import Blob, Codec, Writer
 from cachemgr_client.codec.errors import Unreadable, Unsendable
-from cachemgr_client.codec.keys import canonical_key, key_hashes, may_hold_nan
+from cachemgr_client.codec.keys import canonical_key, hashable, key_hashes, may_hold_nan
 
 __all__ = [
     "Blob",
@@ -11,6 +11,7 @@ __all__ = [
     "Unsendable",
     "Writer",
     "canonical_key",
+    "hashable",
     "key_hashes",
     "may_hold_nan",
 ]

@@ -9,12 +9,15 @@ import math
 import numbers
 import struct
 import sys
-from collections.abc import Callable, Iterable
+from collections import Counter, OrderedDict, UserList, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
+from types import MappingProxyType
 from typing import Any
 from zlib import crc32
 
+from cachemgr_client.codec.equality import compared_class, compared_fields, own_hash_with
 from cachemgr_client.codec.nodes import int_bytes
 
 _INT64 = struct.Struct("<q").pack
@@ -22,6 +25,10 @@ _DOUBLE = struct.Struct("<d").pack
 _NONE, _NAN, _HUGE, _OPAQUE = (crc32(name) for name in (b"\0none", b"\0nan", b"\0huge", b"\0opaque"))
 _HUGE_FROM = 10**400  # past every float, and short of the Decimals that take minutes to expand
 _NEVER_NAN = frozenset({str, int, bool, bytes, type(None)})
+
+# What starts the tuple that stands for a container. No data holds such text by chance.
+_LIST, _DICT, _DEQUE, _FIELDS = (f"\0\uf8ffcachemgr {kind}" for kind in ("list", "dict", "deque", "fields"))
+_MAPPING_EQUALITY = (dict.__eq__, OrderedDict.__eq__, Counter.__eq__, Mapping.__eq__, MappingProxyType.__eq__)
 
 
 def key_hashes(keys: list[Any]) -> list[int]:
@@ -168,26 +175,19 @@ def _hasher(kind: type) -> Callable[[Any], int]:
             return hasher
     if issubclass(kind, enum.Enum) and equality is object.__eq__:
         return lambda key: _hash(key._value_ if isinstance(key, enum.Flag) else key._name_)
-    if (names := _compared_fields(kind)) is not None:
-        return lambda key: _combine([_field(getattr(key, name)) for name in names])
+    if (fields := compared_fields(kind, hashed=True)) is not None:
+        return lambda key: _combine(list(map(_field, fields(key))))
+    if (own := own_hash_with(kind, lambda value: _Hash(_hash(value)))) is not None:
+        return lambda key: int(code) if type(code := own(key)) is _Hash else _hash(code)
     return lambda key: _OPAQUE
+
+
+class _Hash(int):
+    """Already a hash of ours, so that a key which stands in for a string meets that string."""
 
 
 def _is_pandas(kind: type) -> bool:
     return kind.__module__.partition(".")[0] == "pandas"
-
-
-def _compared_fields(kind: type) -> list[str] | None:
-    """The fields that a dataclass both compares and hashes, if it did not write `__eq__` itself."""
-    owner = next(base for base in kind.__mro__ if "__eq__" in vars(base))
-    code = getattr(vars(owner)["__eq__"], "__code__", None)
-    if "__dataclass_fields__" not in vars(owner) or code is None:
-        return None
-    if not code.co_qualname.startswith("__create_fn__"):
-        return None
-    # Read from the code: `dataclasses.fields` goes by markers that do not survive every pickling.
-    fields = vars(owner)["__dataclass_fields__"]
-    return [name for name, field in fields.items() if name in code.co_names and field.hash is not False]
 
 
 def _field(value: Any) -> int:
@@ -224,3 +224,55 @@ def may_hold_nan(keys: Iterable[Any]) -> bool:
         nested = {kind for kind in kinds if issubclass(kind, tuple | frozenset)}
         keys = list(chain.from_iterable([key for key in keys if type(key) in nested]))
     return False
+
+
+def hashable(record: Any) -> Hashable:
+    """A key that equals another record's just when the records are equal, counting all NaNs as equal.
+
+    Raises TypeError for a record that is not hashable, and whose equality cannot be seen through.
+    """
+    kind = type(record)
+    if kind in _NEVER_NAN:
+        return record  # type: ignore[no-any-return]
+    if kind is float:
+        return record if record == record else math.nan  # type: ignore[no-any-return]
+    if kind is dict:
+        return _hashable_mapping(record)
+    if kind is list:
+        return (_LIST, *map(hashable, record))
+    try:
+        hash(record)
+    except (TypeError, ValueError):  # the second is a writable memoryview's
+        return _stand_in(record)
+    return canonical_key(record)  # type: ignore[no-any-return]
+
+
+def _hashable_mapping(record: Mapping[Any, Any]) -> Hashable:
+    """Flat where the keys can be sorted, since tuples of one length are hashed and encoded by column."""
+    if all(map(isinstance, record, repeat(str))):
+        names = sorted(record)
+        return (_DICT, *names, *map(hashable, map(record.__getitem__, names)))
+    return _DICT, frozenset(zip(map(canonical_key, record), map(hashable, record.values()), strict=True))
+
+
+def _stand_in(record: Any) -> Hashable:
+    kind = type(record)
+    equality: Any = kind.__eq__
+    if equality in _MAPPING_EQUALITY:
+        return _hashable_mapping(record)
+    if equality is tuple.__eq__:
+        return tuple(map(hashable, record))
+    if equality in (list.__eq__, UserList.__eq__):
+        return (_LIST, *map(hashable, record))
+    if equality is deque.__eq__:
+        return (_DEQUE, *map(hashable, record))
+    if equality in (set.__eq__, Set.__eq__):
+        return frozenset(map(canonical_key, record))
+    if equality is bytearray.__eq__ or (kind is memoryview and record.format == "B" and record.ndim == 1):
+        return bytes(record)
+    if (fields := compared_fields(kind, hashed=False)) is not None:
+        return (_FIELDS, compared_class(kind), *map(hashable, fields(record)))
+    raise TypeError(
+        f"a {kind.__qualname__} is not hashable, and what makes two of them equal is not known. "
+        "Pass a key function that gives a hashable value"
+    )
