@@ -19,7 +19,7 @@ import numpy as np
 import pydantic
 import pytest
 
-from cachemgr_client.codec import Codec, canonical_key, hashable, key_hashes, may_hold_nan
+from cachemgr_client.codec import Codec, canonical_key, hashable, key_codes, key_hashes, may_hold_nan
 
 Pair = namedtuple("Pair", "a b")
 Word = enum.StrEnum("Word", {"A": "a"})
@@ -133,6 +133,15 @@ def test_equal_keys_hash_alike_in_any_list(seed):
 
     assert hashes == [key_hashes([key] * 4)[0] for key in rights]
     assert all(0 <= each < 2**32 for each in hashes)
+    assert key_codes(list(lefts)) == [key_codes([key] * 4)[0] for key in rights]
+
+
+@pytest.mark.parametrize("make", [lambda n: n * 0x9E3779B97F4A7 % 2**63, "{:x}ab".format, lambda n: (n, -n)])
+def test_codes_tell_apart_more_keys_than_32_bits_would(make):
+    codes = key_codes([make(n * n) for n in range(300_000)])
+
+    assert len(set(codes)) == len(codes)
+    assert len({code >> 56 for code in codes}) == len({code & 255 for code in codes}) == 256
 
 
 def test_a_class_with_its_own_equality_hashes_by_it():

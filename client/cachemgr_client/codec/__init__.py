@@ -2,7 +2,7 @@
 
 from cachemgr_client.codec.blobs import Blob, Codec, Writer
 from cachemgr_client.codec.errors import Unreadable, Unsendable
-from cachemgr_client.codec.keys import canonical_key, hashable, key_hashes, may_hold_nan
+from cachemgr_client.codec.keys import canonical_key, hashable, key_codes, key_hashes, may_hold_nan
 
 __all__ = [
     "Blob",
@@ -12,6 +12,7 @@ __all__ = [
     "Writer",
     "canonical_key",
     "hashable",
+    "key_codes",
     "key_hashes",
     "may_hold_nan",
 ]
