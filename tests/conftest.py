@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from call_log import CallLog
 from logs import SLOW_JOB, with_log_job
 from marks import count_marks
 from projects import Project
@@ -35,6 +36,11 @@ def slow_job(project):
 def calls(capfd):
     """A function that returns the marks written since it was last called."""
     return lambda: count_marks(capfd.readouterr().err)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return CallLog(str(tmp_path / "calls.log"))
 
 
 def pytest_addoption(parser):

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import cachemgr_client as cm
+from call_log import CallLog
 
 WORDS = ["a", "be", "cat", "door", "émigré", "fig", "gnu", "hat", "ink", "jam", "kit", "lamp"]
 
@@ -31,17 +32,28 @@ def plain_distinct(records, key):
     return [record for _, record in plain_fold(((key(r), r) for r in records), lambda a, b: a)]
 
 
-def narrow(kind, function, plain):
-    return (lambda dataset: getattr(dataset, kind)(function)), plain
+PLAIN = {
+    "map": lambda function, rows: list(map(function, rows)),
+    "flat_map": lambda function, rows: [part for row in rows for part in function(row)],
+    "filter": lambda function, rows: list(filter(function, rows)),
+}
 
 
-def keyed(build, plain):
-    """The order after a keyed step is unspecified, so both sides sort, and go back to text."""
-    return (lambda dataset: build(dataset).map(repr).sort_by()), lambda rows: sorted(map(repr, plain(rows)))
+def step(kind, n, log, sort=True):
+    """Text to text: (what it does to a Dataset, what it does to a list).
 
+    The order after a keyed step is unspecified, so both sides sort, unless `sort` is false.
+    """
 
-def step(kind, n):
-    """Text to text: (what it does to a Dataset, what it does to a list)."""
+    def narrow(function):
+        counted = log.counting(f"{kind} {n}", function)
+        return (lambda dataset: getattr(dataset, kind)(counted)), functools.partial(PLAIN[kind], function)
+
+    def keyed(build, plain):
+        def as_text(dataset):
+            return build(dataset).map(repr).sort_by() if sort else build(dataset).map(repr)
+
+        return as_text, lambda rows: sorted(map(repr, plain(rows)))
 
     def pair(text):
         return [len(text) % (n + 2), text[: n + 1], (text[:1], None), float(len(text) % 3)][
@@ -56,12 +68,11 @@ def step(kind, n):
 
     match kind:
         case "map":
-            return narrow("map", lambda text: text[n:] + text[:n], lambda rows: [t[n:] + t[:n] for t in rows])
+            return narrow(lambda text: text[n:] + text[:n])
         case "flat_map":
-            split = functools.partial(str.split, sep=None, maxsplit=n + 1)
-            return narrow("flat_map", split, lambda rows: [word for text in rows for word in split(text)])
+            return narrow(functools.partial(str.split, sep=None, maxsplit=n + 1))
         case "filter":
-            return narrow("filter", length, lambda rows: list(filter(length, rows)))
+            return narrow(length)
         case "map_batches":
             return (
                 lambda dataset: dataset.map_batches(
@@ -89,6 +100,7 @@ def step(kind, n):
 KINDS = ["map", "flat_map", "filter"] * 2 + [
     "map_batches", "count_by_value", "reduce_by_key", "group_by_key", "distinct", "sort_by", "top",
 ]  # fmt: skip
+KEYED = {"count_by_value", "reduce_by_key", "group_by_key"}
 
 
 def edit(rng, files, recipe):
@@ -112,33 +124,57 @@ def edit(rng, files, recipe):
             del recipe[rng.randrange(len(recipe))]
 
 
+def write_files(folder, files):
+    paths = [folder / f"{number}.txt" for number in range(len(files))]
+    for path, lines in zip(paths, files, strict=True):
+        path.write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+    return paths
+
+
+def check_an_action(rng, dataset, rows, recipe):
+    match rng.randrange(7):
+        case 0:
+            assert dataset.count() == len(rows), recipe
+        case 1:
+            assert dataset.take(25) == rows[:25], recipe
+        case 2 if rows:
+            assert dataset.reduce(lambda a, b: a + b) == "".join(rows), recipe
+        case 3:
+            assert list(dataset) == rows, recipe
+        case _:
+            assert dataset.collect() == rows, recipe
+
+
+def check_the_unsorted_order(source, recipe, log):
+    """Whatever the order after a keyed step is, it is that of one process with no cache."""
+    for kind, n in recipe:
+        source = step(kind, n, log, sort=False)[0](source)
+    cached = source.collect()
+    with cm.configure(policy="off", engine="local", workers=1):
+        assert cached == source.collect(), recipe
+
+
 def check_random_history(seed, folder, runs=6, **settings):
-    rng = random.Random(seed)
+    rng, log = random.Random(seed), CallLog(str(folder / "calls.log"))
     files = [random_lines(rng, rng.choice([0, 40, 300])) for _ in range(rng.randint(1, 3))]
     recipe = [(rng.choice(KINDS), rng.randrange(4)) for _ in range(rng.randint(1, 4))]
     split_size = rng.choice([200, 700, 5000])
     for _ in range(runs):
-        paths = [folder / f"{number}.txt" for number in range(len(files))]
-        for path, lines in zip(paths, files, strict=True):
-            path.write_text("".join(line + "\n" for line in lines), encoding="utf-8")
-        dataset, rows = (
-            cm.read_text(paths, split_size=split_size),
-            [line for lines in files for line in lines],
-        )
+        dataset = source = cm.read_text(write_files(folder, files), split_size=split_size)
+        rows, plain_calls = [line for lines in files for line in lines], Counter()
         for kind, n in recipe:
-            build, plain = step(kind, n)
+            build, plain = step(kind, n, log)
+            plain_calls[f"{kind} {n}"] += len(rows)
             dataset, rows = build(dataset), plain(rows)
         policy = rng.choice(["auto", "always", "always", "always", "refresh", "off"])
         with cm.configure(policy=policy, strict=True, **settings):
-            match rng.randrange(7):
-                case 0:
-                    assert dataset.count() == len(rows), recipe
-                case 1:
-                    assert dataset.take(25) == rows[:25], recipe
-                case 2 if rows:
-                    assert dataset.reduce(lambda a, b: a + b) == "".join(rows), recipe
-                case 3:
-                    assert list(dataset) == rows, recipe
-                case _:
-                    assert dataset.collect() == rows, recipe
+            log.take()
+            check_an_action(rng, dataset, rows, recipe)
+            assert log.take() <= plain_calls, recipe
+            if policy == "always" and rng.randrange(3) == 0:
+                assert dataset.collect() == rows, recipe
+                log.take()
+                assert (dataset.collect(), log.take()) == (rows, {}), recipe
+            if any(kind in KEYED for kind, _ in recipe) and rng.randrange(2):
+                check_the_unsorted_order(source, recipe, log)
         edit(rng, files, recipe)
