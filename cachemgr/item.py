@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from cachemgr.description import Description
+from cachemgr.description import Description, Operation, prefix_digests
 from cachemgr.digests import digest_of
 
 MAX_ITEM_BYTES = 2 * 1024**3
+PACK_OPERATIONS = (Operation("rows", "cachemgr-pack-v1"),)
+"""Those of every item that is a pack of a row table."""
+PACK_PREFIX = prefix_digests(PACK_OPERATIONS)[-1]
 
 
 @dataclass(frozen=True, order=True)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from cachemgr.errors import UnavailableError
 from cachemgr.index import Entry, Index, Leases, RunHistory
-from cachemgr.item import Departure, Item
+from cachemgr.item import PACK_PREFIX, Departure, Item
 from cachemgr.items import Items
-from cachemgr.rows.pack_item import PACK_PREFIX, PACK_SIGN, table_origin
+from cachemgr.rows.pack_item import may_be_pack, table_origin
 from cachemgr.rows.row import FoundRow, Row, Terms
 from cachemgr.run_record import RunRecord
 from cachemgr.store.disk import DiskStore
@@ -47,30 +47,30 @@ class Manager(Items):
         self._leases = leases
 
     @cached_property
-    def _rows(self) -> "RowTables":
+    def rows(self) -> "RowTables":
         """A run that reads no row imports none of this."""
         from cachemgr.rows.files import row_files
         from cachemgr.rows.tables import RowTables
 
-        return RowTables(self, row_files(self.store), self.index.shared)
+        return RowTables(self, row_files(self.store))
 
     def _changed(self, added: Sequence[Entry], dropped: Sequence[Entry]) -> None:
-        added, dropped = ([entry for entry in some if PACK_SIGN in entry.record] for some in (added, dropped))
+        added, dropped = ([*filter(may_be_pack, some)] for some in (added, dropped))
         if added or dropped:
-            self._rows.follow(added, dropped)
+            self.rows.follow(added, dropped)
 
     def row_tables(self, tables: Sequence[str]) -> list[bool]:
-        return self._rows.exist(tables)
+        return self.rows.exist(tables)
 
     def find_rows(self, table: str, keys: Sequence[bytes], most_bytes: int) -> list[Sequence[FoundRow]]:
-        return self._rows.find(table, keys, most_bytes)
+        return self.rows.find(table, keys, most_bytes)[0]
 
     def add_rows(self, table: str, terms: Terms, rows: Sequence[Row]) -> None:
         """They survive a kill from now on. Each replaces a row with its key, terms and side inputs."""
-        self._rows.add(table, terms, rows)
+        self.rows.add(table, terms, rows)
 
-    def share_rows(self, table: str, terms: Terms, rows: Sequence[Row], writer: str = "") -> None:
-        self._rows.add(table, terms, rows, writer)
+    def share_rows(self, table: str, terms: Terms, rows: Sequence[Row]) -> None:
+        self.rows.add(table, terms, rows)
 
     def seal_rows(self, table: str | None = None) -> list[Item]:
         """Move rows from the journal into packs. Returns the packs to upload, each to one caller only.
@@ -78,34 +78,30 @@ class Manager(Items):
         These are the table's new packs, whichever process sealed them. With no table, they are those of
         the tables that were in the journal, and of those that this manager has added to.
         """
-        return self._rows.seal_for_upload(table)
+        return self.rows.seal_for_upload(table)
 
     def row_packs(self, table: str) -> list[Item]:
         """All of the table's packs, after sealing."""
-        return self._rows.packs(table)
-
-    def merge_rows(self, table: str) -> None:
-        """Merge small packs that have arrived as items."""
-        self._rows.merge_small(table)
+        return self.rows.packs(table)
 
     def touch_rows(self, tables: Sequence[str]) -> None:
         origins = [table_origin(table) for table in dict.fromkeys(tables)]
         self.touch([entry.key for entry in self.index.find(origins, [PACK_PREFIX])])
 
     def keep_rows(self, table: str) -> None:
-        self._rows.keep(table)
+        self.rows.keep(table)
 
     def forget_rows(self, table: str, keys: Sequence[bytes]) -> int:
-        return self._rows.forget(table, keys)
+        return self.rows.forget(table, keys, self.clock())
 
     def rows_departure(self, table: str) -> Departure | None:
         """Why the table has lost rows since its last pack was stored."""
-        return self._rows.departure(table)
+        return self.rows.departure(table)
 
     def _seal(self) -> None:
         """Upkeep deals in items, so rows in the journal become items first, where that can be done."""
         with suppress(UnavailableError):
-            self._rows.seal()
+            self.rows.seal()
 
     def page(self, selection: "Selection", after: str, limit: int) -> tuple[list[Item], str | None]:
         if not after:

@@ -18,6 +18,8 @@ from cachemgr.index import MAX_RUNS
 from cachemgr.item import MAX_ITEM_BYTES, Departure, Item
 from cachemgr.matching import by_origin
 from cachemgr.records import pack, run_from_dict, run_to_dict, unpack, unpack_item
+from cachemgr.rows.remote import RemoteRows
+from cachemgr.rows.row import FoundRow, Row, Terms
 from cachemgr.run_record import RunRecord
 from cachemgr.transport import RefusedError, Transport
 from cachemgr.upkeep import Pruned, Selection, Stats, Verified
@@ -28,6 +30,7 @@ from cachemgr.wire import (
     MSGPACK,
     RAW,
     RECORDS,
+    batches,
     checked_key,
     item_facts,
     item_from_dict,
@@ -41,15 +44,12 @@ _RUNS_PER_REQUEST = 500
 _LONG_SECONDS = 6 * 3600.0
 
 
-def _batches(values: Sequence[T], size: int = MAX_BATCH) -> Iterator[list[T]]:
-    return (list(values[start : start + size]) for start in range(0, len(values), size))
-
-
 class RemoteManager:
     """Implements `ManagedCache`. Opening it sends nothing."""
 
     def __init__(self, url: str, token: str | None = None) -> None:
         self.transport = Transport(url, token)
+        self._rows = RemoteRows(self.transport, self.read, self.publish)
 
     def _ask(self, method: str, path: str, parse: Callable[[Any], T], **request: Any) -> T:
         answer = self.transport.call(method, path, **request)
@@ -62,12 +62,12 @@ class RemoteManager:
         return self._ask(method, path, parse, patience=_LONG_SECONDS, **request)
 
     def _ask_by_key(self, path: str, keys: Sequence[str], parse: Callable[[Any], T], **body: Any) -> list[T]:
-        batches = _batches(list(map(checked_key, keys)))
-        return [self._ask("POST", path, parse, body={"keys": batch, **body}) for batch in batches]
+        parts = batches(list(map(checked_key, keys)))
+        return [self._ask("POST", path, parse, body={"keys": batch, **body}) for batch in parts]
 
     def lookup(self, origins: Sequence[str], operations: Sequence[Operation]) -> list[list[Item]]:
         found, steps = [], operations_to_dicts(operations)
-        for batch in _batches(origins, MAX_LOOKUP_ORIGINS):
+        for batch in batches(origins, MAX_LOOKUP_ORIGINS):
             body = {"origins": batch, "operations": steps}
             answer = self.transport.call("POST", "/v1/lookup", body, accept=f"{RECORDS}, {MSGPACK}")
             with self.transport.understanding():
@@ -130,6 +130,32 @@ class RemoteManager:
     def touch(self, keys: Sequence[str]) -> None:
         """The server counts a use when it serves the item."""
 
+    def keep(self, keys: Sequence[str]) -> None:
+        try:
+            for batch in batches(list(map(checked_key, keys))):
+                self._ask_patiently("POST", "/v1/keep", dict, body={"keys": batch})
+        except RefusedError as error:
+            if error.status != 404:  # An older server keeps only what is published as kept.
+                raise
+
+    def row_tables(self, tables: Sequence[str]) -> list[bool]:
+        return self._rows.exist(tables)
+
+    def find_rows(self, table: str, keys: Sequence[bytes], most_bytes: int) -> list[Sequence[FoundRow]]:
+        return self._rows.find(table, keys, most_bytes)
+
+    def share_rows(self, table: str, terms: Terms, rows: Sequence[Row]) -> None:
+        self._rows.share(table, terms, rows)
+
+    def touch_rows(self, tables: Sequence[str]) -> None:
+        self._rows.touch(tables)
+
+    def keep_rows(self, table: str) -> None:
+        self._rows.keep(table)
+
+    def forget_rows(self, table: str, keys: Sequence[bytes]) -> int:
+        return self._rows.forget(table, keys)
+
     def claim(self, keys: Sequence[str], holder: str, seconds: float) -> list[bool]:
         return self._granted("/v1/leases/claim", keys, holder, seconds)
 
@@ -165,13 +191,13 @@ class RemoteManager:
     def remove(self, keys: Sequence[str]) -> int:
         return sum(
             self._ask_patiently("POST", "/v1/remove", lambda a: int(a["removed"]), body={"keys": batch})
-            for batch in _batches(list(map(checked_key, keys)))
+            for batch in batches(list(map(checked_key, keys)))
         )
 
     def record_runs(self, runs: Sequence[RunRecord]) -> int:
         return sum(
             self._ask("POST", "/v1/runs", lambda answer: int(answer["new"]), body={"runs": batch})
-            for batch in _batches(list(map(run_to_dict, runs)), _RUNS_PER_REQUEST)
+            for batch in batches(list(map(run_to_dict, runs)), _RUNS_PER_REQUEST)
         )
 
     def runs(

@@ -5,9 +5,8 @@ from contextlib import suppress
 
 from cachemgr.filing import Filer
 from cachemgr.index import Entry, Filing, Index
-from cachemgr.item import Departure, Item
+from cachemgr.item import PACK_PREFIX, Departure, Item
 from cachemgr.records import unpack_item
-from cachemgr.rows.pack_item import PACK_PREFIX
 from cachemgr.store.disk import DiskStore
 from cachemgr_estimator.eviction import EvictionPolicy, Standing
 

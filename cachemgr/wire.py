@@ -1,13 +1,14 @@
 """What both ends of the HTTP protocol share. It imports nothing slow."""
 
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from cachemgr.description import Description, Operation
 from cachemgr.errors import InputError
 from cachemgr.item import Item, SideInput
 
+T = TypeVar("T")
 JSON = "application/json"
 MSGPACK = "application/msgpack"
 RAW = "application/octet-stream"
@@ -20,6 +21,10 @@ KEY_PATTERN = "^[0-9a-f]{64}$"
 MAX_BODY_BYTES = 16 * 1024**2
 MAX_BATCH = 10_000
 MAX_WAIT_SECONDS = 30.0
+
+
+def batches(values: Sequence[T], size: int = MAX_BATCH) -> Iterator[list[T]]:
+    return (list(values[start : start + size]) for start in range(0, len(values), size))
 
 
 def checked_key(key: str) -> str:

@@ -62,9 +62,6 @@ class Source(Protocol):
 
 
 class Index(Protocol):
-    shared: bool
-    """Whether servers on other hosts may use it too."""
-
     def find(self, origins: Sequence[str], prefixes: Sequence[str]) -> list[Entry]:
         """The entries with one of these distinct origin ids and one of these prefix digests."""
 

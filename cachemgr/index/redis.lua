@@ -2,6 +2,7 @@
 -- ARGV: the namespace, the function's name, whether the index must have been reconciled, its arguments.
 --
 --   prefix:<digest>  hash   origin id -> the entries of its variants, joined
+--   prefix:<table>   hash   the start of a pack's key -> its entry
 --   places           hash   key -> "size origin prefix file"
 --   keys             zset   for paging in key order
 --   expiry           zset   key, by the time that it expires
@@ -65,6 +66,12 @@ function run.find()
       end
     end
   end
+  return found
+end
+
+function run.shelves()
+  local found = {}
+  for at = FIRST, #ARGV do found[#found + 1] = table.concat(call("HVALS", space .. "prefix:" .. ARGV[at])) end
   return found
 end
 

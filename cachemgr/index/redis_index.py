@@ -9,7 +9,7 @@ import msgpack
 
 from cachemgr.index import ABANDONED_LEASE_SECONDS, MAX_DEPARTURES, Entry, Filing, Source, Usage
 from cachemgr.index.redis_script import BATCH, Script, UnreconciledError, batches
-from cachemgr.item import Departure
+from cachemgr.item import PACK_PREFIX, Departure
 from cachemgr.records import pack, text_bytes, unpack
 from cachemgr_estimator.eviction import Standing
 
@@ -18,8 +18,6 @@ _LENGTH_BYTES = 9
 
 
 class RedisIndex:
-    shared = True
-
     def __init__(self, script: Script, source: Source) -> None:
         self._script = script
         self._source = source
@@ -49,7 +47,10 @@ class RedisIndex:
 
     def find(self, origins: Sequence[str], prefixes: Sequence[str]) -> list[Entry]:
         joined = "".join(prefixes)
-        return _entries(self._call("find", "".join(batch), joined) for batch in batches(origins))
+        replies = [self._call("find", "".join(batch), joined) for batch in batches(origins)]
+        if PACK_PREFIX in prefixes:
+            replies += self._by_key("shelves", origins)
+        return _entries(replies)
 
     def get(self, keys: Sequence[str]) -> list[Entry]:
         return _entries(self._by_key("get", [*dict.fromkeys(keys)]))
@@ -122,6 +123,9 @@ def _entries(replies: Iterable[list[bytes]]) -> list[Entry]:
 
 def _filing_row(filing: Filing) -> tuple[Any, ...]:
     entry, origin, prefix, description_key, expires, standing = filing
+    if prefix == PACK_PREFIX:
+        # A table may have thousands of packs: too many to join in one field, so it has a hash of its own.
+        origin, prefix = entry.key[: len(origin)], origin
     place = f"{entry.size} {origin} {prefix} {entry.file}"
     rank = (standing.priority, _member(standing)) if standing else (0, "")
     packed = pack(tuple(entry))

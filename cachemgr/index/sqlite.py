@@ -31,8 +31,6 @@ _STANDINGS = (
 
 
 class SqliteIndex:
-    shared = False
-
     def __init__(self, path: str, source: Source) -> None:
         def create(connection: Connection) -> None:
             for statement in _SCHEMA:

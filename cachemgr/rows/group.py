@@ -1,12 +1,17 @@
 """Rows as they are stored, and the group that they belong to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
+from cachemgr.errors import InputError
 from cachemgr.item import SideInput
 from cachemgr.records import pack, unpack
-from cachemgr.rows.row import Terms
+from cachemgr.rows.row import KEY_BYTES, Row, Terms
+
+LARGE_BYTES = 256 * 1024
+"""A larger row has a pack to itself."""
 
 Stored = tuple[bytes, bytes, float, bytes, int]
 """Key, value, seconds, packed side inputs and stamp. A named tuple would add a tenth to a row's cost."""
@@ -17,12 +22,30 @@ def created_at(stamp: int) -> float:
     return stamp // 1000 / 1000
 
 
-def pack_sides(sides: Iterable[SideInput]) -> bytes:
-    return pack([(side.kind, side.name, side.digest) for side in sides])
+def pack_sides(sides: Sequence[SideInput]) -> bytes:
+    return pack([(side.kind, side.name, side.digest) for side in sides]) if sides else b""
 
 
 def unpack_sides(packed: bytes) -> tuple[SideInput, ...]:
-    return tuple([SideInput(*side) for side in unpack(packed)])
+    """Raises ValueError or TypeError for anything else."""
+    triples = unpack(packed) if packed else ()
+    if not all(isinstance(text, str) for text in chain.from_iterable(triples)):
+        raise TypeError("a side input is three texts")
+    return tuple([SideInput(*triple) for triple in triples])
+
+
+def stored_rows(rows: Iterable[Row], stamp: int) -> tuple[list[Stored], list[Stored]]:
+    """The small ones and the large ones."""
+    small: list[Stored] = []
+    large: list[Stored] = []
+    for key, value, seconds, sides in rows:
+        if len(key) != KEY_BYTES:
+            raise InputError(f"a row's key must have {KEY_BYTES} bytes, not {len(key)}")
+        packed = pack_sides(sides) if sides else b""
+        (large if len(value) + len(packed) > LARGE_BYTES else small).append(
+            (key, value, seconds, packed, stamp)
+        )
+    return small, large
 
 
 class Group(NamedTuple):
@@ -34,6 +57,8 @@ class Group(NamedTuple):
     writer: str
     forgets: bool
     """Its rows have no values: each hides the earlier rows with its key."""
+    lasting: bool
+    """Its rows have values, and never expire."""
 
 
 def group_name(table: str, terms: Terms, writer: str = "", forgets: bool = False) -> bytes:
@@ -49,4 +74,4 @@ def group_named(name: bytes, foreign: bool = False) -> Group:
     table, sides, keep, ttl, expires, job, label, notes, crossed, writer, forgets = unpack(name)
     side_inputs = tuple([SideInput(*side) for side in sides])
     terms = Terms(side_inputs, keep, ttl, expires, job, label, dict(notes), crossed or foreign)
-    return Group(name, table, terms, writer, forgets)
+    return Group(name, table, terms, writer, forgets, not forgets and ttl is None and expires is None)

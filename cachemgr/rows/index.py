@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from sqlite3 import Connection
 from zlib import crc32
 
-from cachemgr.index import Entry
 from cachemgr.index.database import Database, select_in
 from cachemgr.records import text_bytes
 from cachemgr.rows.pack import BLOCK_BITS, SLOT_BITS
@@ -17,8 +16,9 @@ _PRIME = 2**47 - 115
 _SCHEMA = (
     # `unsent` marks a pack that was made here, and that no client has been handed for upload.
     """CREATE TABLE packs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, tab BLOB, file TEXT UNIQUE, rows INTEGER, unsent INTEGER)""",
-    "CREATE INDEX by_table ON packs (tab)",
+        id INTEGER PRIMARY KEY AUTOINCREMENT, tab BLOB, file TEXT UNIQUE,
+        rows INTEGER, bytes INTEGER, unsent INTEGER)""",
+    "CREATE INDEX by_table ON packs (tab, bytes)",
     "CREATE TABLE places (hash INTEGER, place INTEGER, PRIMARY KEY (hash, place)) WITHOUT ROWID",
     "CREATE TABLE counts (live INTEGER, dead INTEGER)",
     "INSERT INTO counts VALUES (0, 0)",
@@ -51,13 +51,20 @@ class RowIndex:
             return self.database.read(lambda db: db.execute(_FIND_ONE, wanted).fetchall())
         return self.database.read(lambda db: select_in(db, _FIND, sorted(set(wanted))))
 
-    def files(self, table: str) -> set[str]:
+    def files(self, table: str, below: int = 2**62) -> set[str]:
+        """Of the packs whose rows take fewer bytes than that."""
         if not self.database.in_use():
             return set()
-        query = "SELECT file FROM packs WHERE tab = ?"
-        return self.database.read(lambda db: {file for (file,) in db.execute(query, (text_bytes(table),))})
+        query, values = "SELECT file FROM packs WHERE tab = ? AND bytes < ?", (text_bytes(table), below)
+        return self.database.read(lambda db: {file for (file,) in db.execute(query, values)})
 
-    def add(self, table: str, entry: Entry, blocks: Iterable[list[bytes]], unsent: bool) -> None:
+    def tables(self) -> list[str]:
+        if not self.database.in_use():
+            return []
+        names = self.database.read(lambda db: db.execute("SELECT DISTINCT tab FROM packs").fetchall())
+        return [name.decode(errors="replace") for (name,) in names if isinstance(name, bytes)]
+
+    def add(self, table: str, file: str, size: int, blocks: Iterable[list[bytes]], unsent: bool) -> None:
         places = [
             (hashed, position)
             for number, keys in enumerate(blocks)
@@ -66,14 +73,14 @@ class RowIndex:
         places.sort()
 
         def change(db: Connection) -> None:
-            statement = "INSERT OR IGNORE INTO packs VALUES (NULL, ?, ?, ?, ?)"
-            added = db.execute(statement, (text_bytes(table), entry.file, len(places), unsent))
+            statement = "INSERT OR IGNORE INTO packs VALUES (NULL, ?, ?, ?, ?, ?)"
+            added = db.execute(statement, (text_bytes(table), file, len(places), size, unsent))
             if added.rowcount:
                 base = (added.lastrowid or 0) << PACK_SHIFT
                 db.executemany(f"INSERT OR IGNORE INTO places VALUES (?, ? + {base})", places)
                 db.execute("UPDATE counts SET live = live + ?", (len(places),))
             elif unsent:
-                db.execute("UPDATE packs SET unsent = 1 WHERE file = ?", (entry.file,))
+                db.execute("UPDATE packs SET unsent = 1 WHERE file = ?", (file,))
 
         self.database.write(change)
 
@@ -92,7 +99,7 @@ class RowIndex:
 
     def any_unsent(self, files: Sequence[str]) -> bool:
         query = "SELECT 1 FROM packs WHERE file IN ({}) AND unsent"
-        return bool(self.database.read(lambda db: select_in(db, query, files)))
+        return self.database.in_use() and bool(self.database.read(lambda db: select_in(db, query, files)))
 
     def take_unsent(self, table: str) -> set[str]:
         query, name = "SELECT file FROM packs WHERE tab = ? AND unsent", (text_bytes(table),)

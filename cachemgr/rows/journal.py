@@ -14,7 +14,6 @@ from cachemgr.records import pack, unpack
 from cachemgr.rows.group import Group, Stored, group_named
 from cachemgr.rows.row import KEY_BYTES
 
-_FULL_BYTES = 1024**2
 _ROW_BYTES = 44
 # A batch counts as at least this, which bounds how many a new process has to read.
 _BATCH_BYTES = 256
@@ -88,14 +87,14 @@ class Journal:
         self._last = 0
         self._tables: dict[str, _Table] = {}
 
-    def append(self, name: bytes, rows: Sequence[Stored]) -> bool:
+    def append(self, name: bytes, rows: Sequence[Stored], full_bytes: int) -> bool:
         """The rows share a stamp. True for the one writer whose batch fills the journal."""
         keys, values, seconds, sides, stamps = zip(*rows, strict=True)
         joined, body = b"".join(keys), pack((values, seconds, sides))
         size = max(len(body) + _ROW_BYTES * len(rows), _BATCH_BYTES)
         fields = (size, name, joined, stamps[0], _checksum(name, joined, stamps[0], body), body)
         end = self.database.read(lambda db: db.execute(_APPEND, fields).lastrowid) or 0
-        return end % _FULL_BYTES < size
+        return end % full_bytes < size
 
     def _catch_up(self, db: Connection) -> dict[str, _Table]:
         if db is not self._connection:

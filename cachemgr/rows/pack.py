@@ -14,11 +14,12 @@ import zstandard
 
 from cachemgr.digests import digest_bytes
 from cachemgr.errors import DamagedItemError
-from cachemgr.rows.group import Stored
+from cachemgr.item import Item
+from cachemgr.rows.group import LARGE_BYTES, Group, Stored
+from cachemgr.rows.pack_item import PackFacts, describe_pack
+from cachemgr.rows.row import KEY_BYTES
 
 PACK_BYTES = 1024**2
-LARGE_BYTES = 256 * 1024
-"""A larger row has a pack to itself, uncompressed."""
 SLOT_BITS, BLOCK_BITS = 7, 12
 _BLOCK_BYTES = 8 * 1024
 _MAX_INFLATED_BYTES = _BLOCK_BYTES + 2 * LARGE_BYTES
@@ -29,7 +30,7 @@ _HEAD = struct.Struct("<16sdqIII")  # key, seconds, stamp, and the ends of: what
 _threads = threading.local()
 
 
-def raw_size(rows: Iterable[Stored]) -> int:
+def _raw_size(rows: Iterable[Stored]) -> int:
     return sum([_HEAD.size + len(row[1]) + len(row[3]) for row in rows])
 
 
@@ -42,14 +43,15 @@ def _runs(rows: list[Stored], most_bytes: int, most_rows: int) -> Iterator[list[
             start, size = end, 0
 
 
-def cut_into_packs(rows: list[Stored], pack_bytes: int) -> Iterator[list[Stored]]:
-    """Evenly, so that no crumb is left to merge."""
-    size = raw_size(rows)
-    count = round(size / pack_bytes)
-    return _runs(rows, size // count + 1, len(rows)) if count > 1 else iter([rows] if rows else [])
+def build_packs(group: Group, rows: list[Stored], pack_bytes: int) -> Iterator[tuple[Item, bytes]]:
+    """The rows are cut evenly, so that no crumb is left to merge."""
+    size = _raw_size(rows)
+    for part in _runs(rows, size // max(round(size / pack_bytes), 1) + 1, len(rows)):
+        data, directory = _encode(part)
+        yield describe_pack(group, part, data, directory, _raw_size(part)), data
 
 
-def encode(rows: list[Stored]) -> tuple[bytes, str]:
+def _encode(rows: list[Stored]) -> tuple[bytes, str]:
     """The bytes, and the digest of their directory."""
     compress, head = zstandard.ZstdCompressor(level=1).compress, _HEAD.pack
     directory, blocks, offset = [], [], 0
@@ -73,19 +75,20 @@ def encode(rows: list[Stored]) -> tuple[bytes, str]:
 class Directory:
     """Every method raises `DamagedItemError` for bytes that are not as they were written."""
 
-    def __init__(self, file: BinaryIO, digest: str, size: int) -> None:
+    def __init__(self, file: BinaryIO, facts: PackFacts, size: int) -> None:
         """The file stands at the first of the pack's `size` bytes."""
         preamble = file.read(_PREAMBLE.size)
         self.blocks = int.from_bytes(preamble[len(_SIGNATURE) :], "little")
         self._entries = file.read(self.blocks * _BLOCK.size)
         self._start = file.tell()
+        most_bytes = size if facts.large else 2 * _MAX_INFLATED_BYTES
         if (
             not preamble.startswith(_SIGNATURE)
-            or digest_bytes(preamble + self._entries) != digest
+            or digest_bytes(preamble + self._entries) != facts.directory
             or len(self._entries) != self.blocks * _BLOCK.size
             or self.blocks > 1 << BLOCK_BITS
             or any(
-                offset + length > size or rows > 1 << SLOT_BITS
+                offset + length > size or length > most_bytes or rows > 1 << SLOT_BITS
                 for offset, length, _, rows, _ in _BLOCK.iter_unpack(self._entries)
             )
         ):
@@ -108,11 +111,9 @@ class Directory:
             raise DamagedItemError("a pack's block is damaged")
         return block
 
-    def keys(self, file: BinaryIO) -> Iterator[list[bytes]]:
-        """Block by block."""
-        for number in range(self.blocks):
-            heads = self.block(file, number)[: self.rows_in(number) * _HEAD.size]
-            yield [heads[at : at + 16] for at in range(0, len(heads), _HEAD.size)]
+    def keys(self, file: BinaryIO, number: int) -> list[bytes]:
+        block = self.block(file, number)
+        return [block[at : at + KEY_BYTES] for at in range(0, self.rows_in(number) * _HEAD.size, _HEAD.size)]
 
     def rows(self, file: BinaryIO) -> Iterator[Stored]:
         for number in range(self.blocks):
@@ -121,7 +122,11 @@ class Directory:
 
 
 def row_at(block: bytes, slot: int) -> Stored:
-    key, seconds, stamp, start, middle, end = _HEAD.unpack_from(block, slot * _HEAD.size)
+    """A slot that the block lacks gives a row whose key matches nothing."""
+    try:
+        key, seconds, stamp, start, middle, end = _HEAD.unpack_from(block, slot * _HEAD.size)
+    except struct.error:
+        return b"", b"", 0.0, b"", 0
     return key, block[start:middle], seconds, block[middle:end], stamp
 
 

@@ -1,20 +1,27 @@
 """A pack as an item. A table's packs are the variants of one description, so any index can list them."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cachemgr.description import Description, Operation, prefix_digests
+from cachemgr.description import Description
 from cachemgr.digests import digest_bytes, digest_of
-from cachemgr.index import origin_id
-from cachemgr.item import Item, SideInput
-from cachemgr.rows.group import Group, Stored, created_at, group_name, group_named
+from cachemgr.index import Entry, origin_id
+from cachemgr.item import PACK_OPERATIONS, Item, SideInput
+from cachemgr.rows.group import (
+    LARGE_BYTES,
+    Group,
+    Stored,
+    created_at,
+    group_name,
+    group_named,
+    pack_sides,
+    unpack_sides,
+)
 from cachemgr.rows.row import Terms
 
-PACK_SIGN = b"cachemgr-pack-v1"
-"""A record without it is no pack's, which spares decoding it."""
-_OPERATIONS = (Operation("rows", PACK_SIGN.decode()),)
-PACK_PREFIX = prefix_digests(_OPERATIONS)[-1]
+_SIGN = PACK_OPERATIONS[0].fingerprint.encode()
 _NOTE = "cachemgr.pack"
+_MAX_ROWS = 2**19
 
 
 class PackFacts(NamedTuple):
@@ -26,10 +33,12 @@ class PackFacts(NamedTuple):
     oldest: int
     newest: int
     """Stamps."""
+    large: Stored | None
+    """The pack's only row without its value, if that is large: it is then read only when it is wanted."""
 
 
 def table_description(table: str) -> Description:
-    return Description(f"rows:{table}", _OPERATIONS)
+    return Description(f"rows:{table}", PACK_OPERATIONS)
 
 
 @lru_cache(maxsize=1024)
@@ -38,7 +47,12 @@ def table_origin(table: str) -> str:
 
 
 def is_pack(item: Item) -> bool:
-    return item.description.operations == _OPERATIONS
+    return item.description.operations == PACK_OPERATIONS
+
+
+def may_be_pack(entry: Entry) -> bool:
+    """Without decoding its record."""
+    return isinstance(entry.record, bytes) and _SIGN in entry.record
 
 
 def table_of(item: Item) -> str:
@@ -47,7 +61,7 @@ def table_of(item: Item) -> str:
 
 def describe_pack(group: Group, rows: list[Stored], data: bytes, directory: str, raw_bytes: int) -> Item:
     terms, stamps = group.terms, [row[4] for row in rows]
-    note = {
+    note: dict[str, Any] = {
         "rows": len(rows),
         "bytes": raw_bytes,
         "oldest": min(stamps),
@@ -56,6 +70,9 @@ def describe_pack(group: Group, rows: list[Stored], data: bytes, directory: str,
         "expires": terms.expires,
         "forgets": group.forgets,
     }
+    key, value, _, sides, _ = rows[0]
+    if len(value) + len(sides) > LARGE_BYTES:
+        note["large"] = [key.hex(), *([side.kind, side.name, side.digest] for side in unpack_sides(sides))]
     return Item(
         table_description(group.table),
         size=len(data),
@@ -85,8 +102,14 @@ def pack_facts(item: Item) -> PackFacts | None:
             tuple(sides), item.keep, note["ttl"], note["expires"], item.job, label, notes, item.foreign
         )
         group = group_named(group_name(table_of(item), terms, item.writer, bool(note["forgets"])))
-        return PackFacts(
-            group, own.digest, *(int(note[name]) for name in ("rows", "bytes", "oldest", "newest"))
-        )
+        rows, raw_bytes, oldest, newest = (int(note[name]) for name in ("rows", "bytes", "oldest", "newest"))
+        if not (0 < rows <= _MAX_ROWS and 0 < raw_bytes < 2**40 and 0 <= oldest <= newest < 2**63):
+            return None
+        large = None
+        if "large" in note:
+            key, *triples = note["large"]
+            packed = pack_sides([SideInput(*triple) for triple in triples])
+            large = (bytes.fromhex(key), b"", item.seconds, packed, newest)
+        return PackFacts(group, own.digest, rows, raw_bytes, oldest, newest, large)
     except (LookupError, TypeError, ValueError):
         return None

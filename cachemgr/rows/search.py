@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from cachemgr.errors import DamagedItemError, MissingItemError
 from cachemgr.removal import MAX_VARIANTS
 from cachemgr.rows.files import RowFiles
+from cachemgr.rows.group import Group, Stored
 from cachemgr.rows.index import PACK_SHIFT, hashes
 from cachemgr.rows.pack import SLOT_BITS, Directory, row_at
 from cachemgr.rows.packs import Pack, Packs
@@ -24,14 +25,20 @@ class _Known(NamedTuple):
     pack: Pack
     directory: Directory
     path: str
+    key: str
+    group: Group
+    large: Stored | None
 
 
 class Search:
-    def __init__(self, packs: Packs, files: RowFiles, table: str) -> None:
+    def __init__(self, packs: Packs, files: RowFiles, table: str, exhaustive: bool = False) -> None:
         self._packs = packs
         self._files = files
         self._table = table
+        self._exhaustive = exhaustive
         self._streams: dict[str, Any] = {}
+        self.large: dict[str, Pack] = {}
+        """By key, the packs of the rows that were given without their values."""
 
     def close(self) -> None:
         while self._streams:
@@ -75,17 +82,18 @@ class Search:
         return []
 
     def _read(self, key: bytes, places: list[tuple[int, int, str]]) -> list[Variant]:
-        if len(places) > 2 * MAX_VARIANTS:
+        if len(places) > 2 * MAX_VARIANTS and not self._exhaustive:
             places = self._newest(places)
         found, directories, blocks = [], self._files.directories, self._files.blocks
         for _, place, file in places:
             known: _Known = directories.get(file) or self._open(file)
             number, slot = (place & _POSITION_MASK) >> SLOT_BITS, place & _SLOT_MASK
-            group = known.pack.facts.group
-            if slot < known.directory.rows_in(number) and group.table == self._table:
+            if known.large:
+                row, self.large[known.key] = known.large, known.pack
+            else:
                 row = row_at(blocks.get((file, number)) or self._block(known, number), slot)
-                if row[0] == key:
-                    found.append((group, row, known.pack.entry.key))
+            if row[0] == key and known.group.table == self._table:
+                found.append((known.group, row, known.key))
         return found
 
     def _newest(self, places: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
@@ -96,15 +104,19 @@ class Search:
         return [place for place in older if known[place[2]].pack.item.keep] + newer
 
     def _open(self, file: str) -> _Known:
-        if (found := self._packs.in_file(file)) is None:
-            raise MissingItemError("a pack is no longer in the cache")
-        with self._packs.opened(found) as (stream, directory):
-            known = _Known(found, directory, stream.name)
-        self._files.directories.remember(file, known)
-        return known
+        for found in self._packs.in_files([file]):
+            with self._packs.opened(found) as (stream, directory):
+                known = _Known(
+                    found, directory, stream.name, found.entry.key, found.facts.group, found.facts.large
+                )
+            self._files.directories.remember(file, known)
+            return known
+        raise MissingItemError("a pack is no longer in the cache")
 
     def _block(self, known: _Known, number: int) -> bytes:
         file = known.pack.entry.file
+        if number >= known.directory.blocks:
+            return b""
         try:
             if file not in self._streams:
                 if len(self._streams) >= _MAX_OPEN_FILES:

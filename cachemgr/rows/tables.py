@@ -2,30 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 
-from cachemgr.errors import InputError, UnavailableError
+from cachemgr.errors import MissingItemError, UnavailableError
 from cachemgr.index import Entry
 from cachemgr.item import Departure, Item
 from cachemgr.items import Items
 from cachemgr.rows.files import RowFiles
-from cachemgr.rows.group import Stored, created_at, group_name, group_named, pack_sides, unpack_sides
+from cachemgr.rows.group import Stored, created_at, group_name, group_named, stored_rows, unpack_sides
 from cachemgr.rows.journal import Batch
 from cachemgr.rows.merge import Merger
-from cachemgr.rows.pack import LARGE_BYTES
-from cachemgr.rows.pack_item import table_description
+from cachemgr.rows.pack_item import table_description, table_of
 from cachemgr.rows.packs import Packs
-from cachemgr.rows.row import KEY_BYTES, FoundRow, Row, Terms
+from cachemgr.rows.row import FoundRow, Row, Terms
 from cachemgr.rows.search import Search
-from cachemgr.rows.variants import Variant, current, is_expired
+from cachemgr.rows.variants import current, is_expired
 
 
 class RowTables:
-    """`shared` says that other servers use the same list of packs, and must see new rows at once."""
-
-    def __init__(self, items: Items, files: RowFiles, shared: bool) -> None:
+    def __init__(self, items: Items, files: RowFiles) -> None:
         self._items = items
         self._files = files
-        self._shared = shared
         self._packs = Packs(items, files)
         self._merger = Merger(items, self._packs, files)
         self._written: set[str] = set()
@@ -46,65 +43,59 @@ class RowTables:
 
         return list(map(has_rows, tables))
 
-    def find(self, table: str, keys: Sequence[bytes], most_bytes: int) -> list[Sequence[FoundRow]]:
-        if self._shared:
-            self._packs.sync(table)
+    def index_for(self, table: str, seconds: float) -> bool:
+        """Spend up to about this long on a lost row index. False if the table needs more."""
+        return self._packs.is_synced(table) or self._packs.sync(table, seconds)
+
+    def find(
+        self, table: str, keys: Sequence[bytes], most_bytes: int, load_large: bool = True
+    ) -> tuple[list[Sequence[FoundRow]], list[Item]]:
+        """Without `load_large`, large values are left empty, and their packs are returned too."""
         answers: list[Sequence[FoundRow]] = []
         now, search = self._items.clock(), Search(self._packs, self._files, table)
+        large, unread, foreign, new = search.large, [], self._items.foreign, tuple.__new__
         try:
             for variants in search.variants(keys):
-                found = self._found(variants, now) if variants else ()
+                if not variants:
+                    answers.append(())
+                    continue
+                found: list[FoundRow] = []
+                if len(variants) > 1 or not variants[0][0].lasting:
+                    variants = current(variants, now)
+                for group, (key, value, seconds, packed, stamp), pack in variants:
+                    try:
+                        if pack in large and load_large:
+                            [(stored, value, *_)] = self._packs.rows(large[pack])
+                            if stored != key:
+                                continue
+                        elif pack in large:
+                            unread.append(large[pack].item)
+                        sides = unpack_sides(packed) if packed else ()
+                    except (MissingItemError, ValueError, TypeError):
+                        continue
+                    terms = group_named(group.name, True).terms if foreign else group.terms
+                    found.append(new(FoundRow, (value, seconds, sides, created_at(stamp), terms, pack)))
+                    most_bytes -= len(value) + len(packed)
                 answers.append(found)
-                for row in found:
-                    most_bytes -= len(row.value)
                 if most_bytes < 0:
                     break
         finally:
             search.close()
-        return answers
+        return answers, unread
 
-    def _found(self, variants: list[Variant], now: float) -> list[FoundRow]:
-        group = variants[0][0]
-        if (
-            len(variants) > 1
-            or group.forgets
-            or group.terms.ttl is not None
-            or group.terms.expires is not None
-        ):
-            variants = current(variants, now)
-        found = []
-        for group, (_, value, seconds, packed, stamp), pack in variants:
-            terms = group_named(group.name, True).terms if self._items.foreign else group.terms
-            try:
-                sides = unpack_sides(packed) if packed else ()
-            except (ValueError, TypeError):
-                continue
-            found.append(tuple.__new__(FoundRow, (value, seconds, sides, created_at(stamp), terms, pack)))
-        return found
-
-    def add(self, table: str, terms: Terms, rows: Sequence[Row], writer: str = "") -> None:
-        stamp = self._files.stamp(self._items.clock())
-        small: list[Stored] = []
-        large: list[Stored] = []
-        for key, value, seconds, sides in rows:
-            if len(key) != KEY_BYTES:
-                raise InputError(f"a row's key must have {KEY_BYTES} bytes, not {len(key)}")
-            packed = pack_sides(sides) if sides else b""
-            is_large = len(value) + len(packed) > LARGE_BYTES
-            (large if is_large else small).append((key, value, seconds, packed, stamp))
+    def add(self, table: str, terms: Terms, rows: Sequence[Row]) -> None:
+        small, large = stored_rows(rows, self._files.stamp(self._items.clock()))
         self._written.add(table)
-        name = group_name(table, terms, writer)
-        for row in large:
-            self._items.make_room(self._packs.write(group_named(name), [row], unsent=True))
+        name = group_name(table, terms)
         if small:
-            self._log(table, name, small)
+            self._log(name, small)
+        for row in large:
+            written = self._packs.write(group_named(name), [row], unsent=True)
+            with suppress(UnavailableError):
+                self._files.alone(partial(self._merger.tidy, table, written))
 
-    def _log(self, table: str, name: bytes, rows: list[Stored]) -> None:
-        if self._shared:
-            self._files.alone(
-                lambda: self._merger.tidy(table, self._merger.store(table, [(group_named(name), rows)]))
-            )
-        elif self._files.journal.append(name, rows):
+    def _log(self, name: bytes, rows: list[Stored]) -> None:
+        if self._files.journal.append(name, rows, self._packs.pack_bytes):
             with suppress(UnavailableError):  # The rows are safe, and the next seal takes them.
                 self.seal()
 
@@ -147,23 +138,20 @@ class RowTables:
         if not all(found.item.keep for found in self._packs.of_table(table)):
             self._files.alone(keep_all)
 
-    def forget(self, table: str, keys: Sequence[bytes]) -> int:
-        if any(len(key) != KEY_BYTES for key in keys):
-            raise InputError(f"a row's key must have {KEY_BYTES} bytes")
-        if self._shared:
-            self._packs.sync(table)
-        keys, now = [*dict.fromkeys(keys)], self._items.clock()
-        count, stamp, terms = 0, self._files.stamp(now), None
+    def forget(self, table: str, keys: Sequence[bytes], until: float) -> int:
+        """A mark hides what was stored until then, also in a pack that turns up later."""
+        marks, _ = stored_rows([Row(key, b"", 0.0) for key in dict.fromkeys(keys)], 0)
+        if not marks or not (self._items.store.exists() or self._files.journal.database.exists()):
+            return 0
+        count, stamp, terms, now = 0, self._files.stamp(until), Terms(label="forgotten"), self._items.clock()
         with closing(Search(self._packs, self._files, table)) as search:
-            for variants in search.variants(keys):
+            for variants in search.variants([mark[0] for mark in marks]):
                 count += bool(current(variants, now))
                 for group, row, _ in variants:
                     # Another host's clock may be ahead of this one's.
-                    stamp, terms = max(stamp, row[4] + 1), group.terms
-        if terms:
-            lasting = Terms(keep=True, job=terms.job, label=terms.label)
-            marks = [(key, b"", 0.0, b"", stamp) for key in keys]
-            self._log(table, group_name(table, lasting, forgets=True), marks)
+                    stamp, terms = max(stamp, row[4]), group.terms
+        name = group_name(table, Terms(keep=True, job=terms.job, label=terms.label), forgets=True)
+        self._log(name, [(*mark[:4], stamp) for mark in marks])
         return count
 
     def departure(self, table: str) -> Departure | None:
@@ -180,12 +168,18 @@ class RowTables:
         """Packs have come or gone as items."""
         with suppress(UnavailableError):  # The next sync catches up.
             files = [entry.file for entry in dropped]
-            unsent = (
-                bool(files) and self._files.index.database.in_use() and self._files.index.any_unsent(files)
-            )
+            unsent = bool(files) and self._files.index.any_unsent(files)
             for found in self._packs.decoded([*added]):
                 self._packs.index(found, unsent)
             self._files.index.drop(files)
 
-    def merge_small(self, table: str) -> None:
-        self._files.alone(lambda: self._merger.tidy(table, set()))
+    def settle(self, item: Item) -> None:
+        """Tidy the table of a pack that has arrived as an item."""
+        self._files.alone(lambda: self._merger.tidy(table_of(item), [*self._packs.with_keys([item.key])]))
+
+    def thin(self) -> None:
+        """Free the space of rows that were replaced or have expired, and of packs that have gone."""
+        for table in self._files.index.tables():
+            self._packs.sync(table)
+            for found in self._packs.of_table(table):
+                self._files.alone(partial(self._merger.thin, table, [found]))

@@ -18,7 +18,8 @@ def current(variants: list[Variant], now: float) -> list[Variant]:
     Of two with one stamp, the later in the list is the newer.
     """
     live, seen, spare = [], set(), MAX_VARIANTS
-    for variant in sorted(variants[::-1], key=lambda variant: variant[1][4], reverse=True):
+    oldest_first = sorted(variants, key=lambda variant: (variant[1][4], variant[0].forgets))
+    for variant in reversed(oldest_first):
         group, row, _ = variant
         if group.forgets:
             break

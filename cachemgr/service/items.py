@@ -12,13 +12,15 @@ from starlette.types import Send
 
 from cachemgr.errors import MissingItemError, UnavailableError
 from cachemgr.records import pack
-from cachemgr.service.access import Admin, Reader, Served
+from cachemgr.service import rows
+from cachemgr.service.access import Admin, Reader, Served, Writer
 from cachemgr.service.negotiation import new_router, reply
 from cachemgr.service.schemas import Departures, Keys, Lookup, Matches, Page, PathKey
 from cachemgr.upkeep import Selection
 from cachemgr.wire import KEY_PATTERN, MAX_BATCH, RAW, RECORDS, item_to_dict
 
 router = new_router()
+router.include_router(rows.router)
 _KEY_START = "^[0-9a-f]{0,64}$"
 
 
@@ -85,6 +87,13 @@ def download(
     if len(first) >= item.size:
         return Response(b"".join([first, *chunks]), headers=headers, media_type=RAW)
     return _Download(chain([first], chunks), headers=headers, media_type=RAW)
+
+
+@router.post("/v1/keep", response_model=dict[str, str])
+def keep(request: Request, body: Keys, manager: Served, _: Writer) -> Response:
+    """These items are never evicted."""
+    manager.keep(body.keys)
+    return reply(request, {})
 
 
 @router.delete("/v1/items/{key}", response_model=dict[str, int])

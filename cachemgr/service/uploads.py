@@ -1,16 +1,19 @@
 """The route that receives an item. It streams to disk, and is listed only once its digest is verified."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import Header, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
+from starlette.background import BackgroundTask
 
-from cachemgr.errors import InputError
+from cachemgr.errors import InputError, UnavailableError
 from cachemgr.item import MAX_ITEM_BYTES, Item
 from cachemgr.manager import Manager
+from cachemgr.rows.pack_item import is_pack
 from cachemgr.service.access import Served, Writer
 from cachemgr.service.negotiation import check_body_size, decode, new_router, reply
 from cachemgr.service.schemas import Facts, PathKey
@@ -76,7 +79,15 @@ async def upload(
     except BaseException:
         incoming.abort()
         raise
-    return reply(request, {"stored": await run_in_threadpool(_complete, manager, incoming, chunk)})
+    response = reply(request, {"stored": await run_in_threadpool(_complete, manager, incoming, chunk)})
+    if is_pack(item):
+        response.background = BackgroundTask(_settle, manager, item)
+    return response
+
+
+def _settle(manager: Manager, item: Item) -> None:
+    with suppress(UnavailableError):  # The next pack's arrival tries again.
+        manager.rows.settle(item)
 
 
 def _described(encoded: bytes, writer: str) -> Item:

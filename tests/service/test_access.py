@@ -9,13 +9,14 @@ from servers import ADMIN, READ, WRITE, Server
 
 KEY = "f" * 64
 OPEN = {"GET /healthz", "GET /readyz"}
+FOR_WRITERS = {"PUT /v1/items/{key}", "POST /v1/runs"}
 FOR_ADMINS = {"DELETE /v1/items/{key}", "POST /v1/remove", "POST /v1/prune", "POST /v1/verify"}
 
 
 def role_of(route):
     if route in OPEN or route in FOR_ADMINS:
         return 0 if route in OPEN else Role.ADMIN
-    writes = "/leases/" in route or route in ("PUT /v1/items/{key}", "POST /v1/runs")
+    writes = "/leases/" in route or route.endswith(("/keep", "/forget")) or route in FOR_WRITERS
     return Role.WRITE if writes else Role.READ
 
 

@@ -37,9 +37,9 @@ def converse(remote):
         fields = unpacker.unpack()
         raw = unpacker.read_bytes(1000).decode()
         sent.append({"request": f"{method} {path}", "headers": dict(headers), "body": fields, "bytes": raw})
-        return Transport.request(remote._transport, method, path, body, headers, *rest)
+        return Transport.request(remote.transport, method, path, body, headers, *rest)
 
-    remote._transport.request = recording
+    remote.transport.request = recording
     key = ITEM.description.key
     assert remote.claim([key], "holder", 5.0) == remote.renew([key], "holder", 5.0) == [True]
     assert remote.publish([(ITEM, DATA)]) == [True]
