@@ -14,9 +14,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cachemgr.description import Description, Operation
     from cachemgr.errors import CacheError, CacheWarning, InputError
+    from cachemgr_client.api.readers import (
+        from_frame,
+        from_items,
+        read_csv,
+        read_files,
+        read_json,
+        read_jsonl,
+        read_parquet,
+        read_text,
+    )
     from cachemgr_client.calls import cached, wrap
     from cachemgr_client.connection import connect
-    from cachemgr_client.dataset import Dataset, read_csv, read_files, read_jsonl, read_text
+    from cachemgr_client.dataset import Dataset
     from cachemgr_client.declared import op
     from cachemgr_client.latest import last_report
     from cachemgr_client.report import Plan, Report
@@ -34,11 +44,15 @@ __all__ = [
     "cached",
     "configure",
     "connect",
+    "from_frame",
+    "from_items",
     "last_report",
     "op",
     "read_csv",
     "read_files",
+    "read_json",
     "read_jsonl",
+    "read_parquet",
     "read_text",
     "wrap",
 ]
@@ -49,7 +63,17 @@ _MODULES = {
     "cachemgr.errors": ("CacheError", "CacheWarning", "InputError"),
     "cachemgr_client.calls": ("cached", "wrap"),
     "cachemgr_client.connection": ("connect",),
-    "cachemgr_client.dataset": ("Dataset", "read_csv", "read_files", "read_jsonl", "read_text"),
+    "cachemgr_client.dataset": ("Dataset",),
+    "cachemgr_client.api.readers": (
+        "from_frame",
+        "from_items",
+        "read_csv",
+        "read_files",
+        "read_json",
+        "read_jsonl",
+        "read_parquet",
+        "read_text",
+    ),
     "cachemgr_client.declared": ("op",),
     "cachemgr_client.latest": ("last_report",),
     "cachemgr_client.report": ("Plan", "Report"),

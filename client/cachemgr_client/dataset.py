@@ -11,16 +11,10 @@ from cachemgr_client.operations import Step, optional_function, required_functio
 from cachemgr_client.runner.actions import iterate, perform
 from cachemgr_client.runner.job import Request
 from cachemgr_client.settings import current_settings
-from cachemgr_client.sources import (
-    DEFAULT_SPLIT_SIZE,
-    FilesSource,
-    Source,
-    TextSource,
-)
+from cachemgr_client.sources import Source
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
+    from cachemgr_client.outputs import Output
     from cachemgr_client.report import Plan
 
 T = TypeVar("T")
@@ -28,7 +22,6 @@ U = TypeVar("U")
 K = TypeVar("K")
 V = TypeVar("V")
 PathName = str | os.PathLike[str]
-Paths = PathName | Iterable[PathName]
 
 
 class Dataset(Generic[T]):
@@ -112,11 +105,52 @@ class Dataset(Generic[T]):
 
     def write_text(self, path: PathName) -> None:
         """Run the job, and write a line for each record. The file appears whole or not at all."""
-        self._write(os.fsdecode(path), as_json=False)
+        from cachemgr_client.outputs import TextOutput
+
+        self._write(TextOutput(path))
 
     def write_jsonl(self, path: PathName) -> None:
         """Run the job, and write a line of JSON for each record. The file appears whole or not at all."""
-        self._write(os.fsdecode(path), as_json=True)
+        from cachemgr_client.outputs import JsonlOutput
+
+        self._write(JsonlOutput(path))
+
+    def write_csv(
+        self,
+        path: PathName,
+        *,
+        partition_by: str | Iterable[str] = (),
+        escape_formulas: bool = True,
+        delimiter: str | None = None,
+    ) -> None:
+        """Run the job, and write a CSV file or, with `partition_by`, a Hive-style folder of them."""
+        from cachemgr_client.outputs import CsvOutput
+
+        self._write(CsvOutput(path, partition_by, escape_formulas, delimiter))
+
+    def write_parquet(self, path: PathName, *, partition_by: str | Iterable[str] = ()) -> None:
+        """Run the job, and write a Parquet file or, with `partition_by`, a Hive-style folder of them."""
+        from cachemgr_client.outputs import ParquetOutput
+
+        self._write(ParquetOutput(path, partition_by))
+
+    def to_pandas(self) -> Any:
+        """Run the job, and return its records as a pandas frame."""
+        from cachemgr_client.outputs.frames import to_pandas
+
+        return perform(self._request(), to_pandas)
+
+    def to_polars(self) -> Any:
+        """Run the job, and return its records as a Polars frame."""
+        from cachemgr_client.outputs.frames import to_polars
+
+        return perform(self._request(), to_polars)
+
+    def to_arrow(self) -> Any:
+        """Run the job, and return its records as an Arrow table."""
+        from cachemgr_client.outputs.frames import to_arrow
+
+        return perform(self._request(), to_arrow)
 
     def plan(self, sample: bool = False) -> "Plan":
         """What `collect()` would reuse, and how long it would take.
@@ -132,21 +166,11 @@ class Dataset(Generic[T]):
             raise InputError(f"too many operations: the limit is {MAX_OPERATIONS:,} a job")
         return Dataset(self._source, (*self._steps, step))
 
-    def _request(self, *last: Step, output: str | None = None, limit: int | None = None) -> Request:
+    def _request(self, *last: Step, output: "Output | None" = None, limit: int | None = None) -> Request:
         return Request(self._source, (*self._steps, *last), current_settings(), output, limit)
 
-    def _write(self, path: str, *, as_json: bool) -> None:
-        from cachemgr_client import outputs
-
-        encode = outputs.json_lines if as_json else outputs.text_lines
-
-        def write(batches: Iterator[list[Any]]) -> None:
-            first = next(batches, [])  # so that the checks come before the file is opened
-            with outputs.write_atomically(path) as file:
-                for batch in chain([first], batches):
-                    file.write(encode(batch))
-
-        perform(self._request(output=path), write)
+    def _write(self, output: "Output") -> None:
+        perform(self._request(output=output), lambda batches: output.stage(batches).commit())
 
 
 def _listed(batches: Iterator[list[Any]]) -> list[Any]:
@@ -160,48 +184,3 @@ def _first(n: int, batches: Iterator[list[Any]]) -> list[Any]:
         if len(records) >= n:
             break
     return records[:n]
-
-
-def read_text(
-    paths: Paths,
-    *,
-    encoding: str = "utf-8",
-    errors: str = "strict",
-    split_size: int | str = DEFAULT_SPLIT_SIZE,
-) -> Dataset[str]:
-    """A record for each line, without its ending. `paths` takes files, globs, directories and URLs."""
-    return Dataset(TextSource(paths, encoding=encoding, errors=errors, split_size=split_size))
-
-
-def read_jsonl(
-    paths: Paths,
-    *,
-    encoding: str = "utf-8",
-    on_error: str = "raise",
-    split_size: int | str = DEFAULT_SPLIT_SIZE,
-) -> Dataset[Any]:
-    """A record for each line of JSON. `on_error="skip"` skips bad lines, and reports their count."""
-    from cachemgr_client.sources.jsonl import JsonlSource
-
-    return Dataset(JsonlSource(paths, encoding=encoding, on_error=on_error, split_size=split_size))
-
-
-def read_csv(
-    paths: Paths,
-    *,
-    delimiter: str | None = None,
-    skip_rows: int = 0,
-    encoding: str = "utf-8",
-    split_size: int | str = DEFAULT_SPLIT_SIZE,
-) -> Dataset[dict[str, str]]:
-    """A dict of strings for each row. The delimiter is the header's, unless it is given."""
-    from cachemgr_client.sources.csv_rows import CsvSource
-
-    return Dataset(
-        CsvSource(paths, delimiter=delimiter, skip_rows=skip_rows, encoding=encoding, split_size=split_size)
-    )
-
-
-def read_files(paths: Paths) -> "Dataset[Path]":
-    """A `Path` for each file, for functions that open it themselves: images, PDFs and the like."""
-    return Dataset(FilesSource(paths))

@@ -33,9 +33,9 @@ def test_a_sound_job_passes_uncalled_and_its_net_reads_back(project, cache_dir):
 
 
 def test_faults_come_together_and_keep_the_sample_from_running(project):
-    run = check(project, "job.py:broken", "--sample", "--output", "nowhere/out.jsonl", status=1)
+    run = check(project, "job.py:broken", "--sample", "--output", "job.py/out.jsonl", status=1)
 
-    for fault in ("3 faults", "gone.txt: no such file", "no directory nowhere", "its parameters are ()"):
+    for fault in ("3 faults", "gone.txt: no such file", "is not a directory", "its parameters are ()"):
         assert fault in run.stdout
     assert not run.calls
 

@@ -107,7 +107,7 @@ def test_no_records_give_an_empty_file(numbers):
         ("in", "also an input"),
         ("alias", "also an input"),
         (".", "is a directory"),
-        ("no/out", "no directory no"),
+        ("in/out", "in is not a directory"),
     ],
 )
 def test_outputs_that_are_refused(numbers, path, cause):
@@ -117,8 +117,8 @@ def test_outputs_that_are_refused(numbers, path, cause):
 
 
 def test_a_fault_of_the_output_comes_with_the_others():
-    with pytest.raises(cm.InputError, match=r"2 faults:\s+gone: .*\s+no/out cannot be written"):
-        cm.read_text("gone").write_text("no/out")
+    with pytest.raises(cm.InputError, match=r"2 faults:\s+gone: .*\s+out/ is a directory"):
+        cm.read_text("gone").write_text("out/")
 
 
 def test_undecodable_bytes_pass_through_unchanged():

@@ -26,12 +26,13 @@ def check(
 
     from cachemgr_client.checking.job_net import analyze_job_net, job_net
     from cachemgr_client.checking.sample import try_sample
+    from cachemgr_client.outputs import JsonlOutput
     from cachemgr_client.runner.checks import inputs_and_faults
     from cachemgr_client.runner.job import Job, reader_step
     from cachemgr_client.runner.notices import always_runs
     from cachemgr_estimator.petri.pnml import write_pnml
 
-    request = prepared_job(job, dir=directory)._request(output=output)
+    request = prepared_job(job, dir=directory)._request(output=JsonlOutput(output) if output else None)
     compiled = Job((reader_step(request.source), *request.steps), request.settings.job)
     notes = [notice.detail for notice in always_runs(compiled)]
     tried = None

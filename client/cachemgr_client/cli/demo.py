@@ -59,7 +59,7 @@ def _gather(files: list[str], copy: str) -> None:
     import sysconfig
     from pathlib import Path
 
-    from cachemgr_client.dataset import read_text
+    from cachemgr_client.api.readers import read_text
     from cachemgr_client.settings import configure
 
     if files:
@@ -76,7 +76,7 @@ def _gather(files: list[str], copy: str) -> None:
 
 
 def _runs(text: str) -> Iterator[dict[str, Any]]:
-    from cachemgr_client.dataset import read_text
+    from cachemgr_client.api.readers import read_text
 
     split_size = max(1000, os.path.getsize(text) // _SPLITS)
     counts = read_text(text, errors="replace", split_size=split_size).flat_map(words).count_by_value()

@@ -28,9 +28,7 @@ def inputs_and_faults(
 ) -> tuple[list[InputFile], list[str]]:
     files, faults = request.source.resolve(exclude=request.settings.dir)
     if request.output is not None:
-        from cachemgr_client.outputs import output_faults
-
-        faults += output_faults(request.output, files)
+        faults += request.output.faults(files)
     return files, [*faults, *rule_faults(job, own_checks)]
 
 

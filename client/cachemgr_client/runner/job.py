@@ -25,7 +25,7 @@ class Request(NamedTuple):
     source: Source
     steps: tuple[Step, ...]
     settings: Settings
-    output: str | None = None
+    output: Any = None
     limit: int | None = None
 
 

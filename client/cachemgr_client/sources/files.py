@@ -19,6 +19,7 @@ _verified: dict[Split, tuple[str, bool]] = {}
 
 class FilesSource(Source):
     name = "read_files"
+    whole_files = True
 
     def __init__(self, paths: Paths) -> None:
         super().__init__(paths)

@@ -2,9 +2,10 @@
 
 import glob
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from cachemgr.errors import CacheError, InputError
@@ -98,6 +99,17 @@ def blocks(url: str) -> Iterator[bytes]:
         with system.open(path, "rb", block_size=0 if is_web(url) else _BLOCK_SIZE) as file:
             while block := file.read(_BLOCK_SIZE):
                 yield block
+
+
+def random_access(url: str) -> tuple[Callable[[int, int], bytes], int]:
+    """What reads a range of an object, and its size. A web server that ignores ranges sends it all, once."""
+    with as_os_errors():
+        system, path = filesystem(url)
+        size = system.size(path)
+        if not is_web(url) or (size and len(whole := system.cat_file(path, start=0, end=1)) == 1):
+            return partial(read_range, url), size
+        whole = whole if size else system.cat_file(path)
+    return lambda offset, length: whole[offset : offset + length], len(whole)
 
 
 def read_range(url: str, offset: int, size: int) -> bytes:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 
 import msgpack
@@ -24,7 +24,7 @@ Mapper = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 _Task = tuple[InputFile, Scan | None]
 
 # Rises with any change to where cuts fall or to the fields of `Scan`.
-_SCAN_FORMAT = 1
+_SCAN_FORMAT = 2
 _THREADED_FILE_SIZE = 1 << 18
 _GROUP_SIZE, _GROUP_FILES = 32 << 20, 256
 
@@ -39,8 +39,14 @@ def scan_files(
     fresh: bool = False,
 ) -> list[list[Split]]:
     """Each file's splits. `mapper` scans on other hosts; `fresh` recalls nothing, and corrects the memo."""
+    if not source.paths:
+        return list(map(source.held_splits, files))
     method = digest_of("scan", _SCAN_FORMAT, source.name, source.options, source.split_size)
-    keys = [digest_of(method, file.location, file.path) for file in files] if memo is not None else []
+    keys = (
+        [digest_of(method, file.location, file.path, file.fields) for file in files]
+        if memo is not None
+        else []
+    )
     entries = memo.get(keys) if memo is not None and not fresh else [None] * len(files)
     earlier = [_unpack(entry) if entry else None for entry in entries]
     scans = {
@@ -80,10 +86,11 @@ def _unpack(entry: bytes) -> Scan | None:
 def _splits(file: InputFile, scan: Scan, spool: str) -> list[Split]:
     end = scan.start + sum(scan.sizes)
     offsets = accumulate(scan.sizes, initial=scan.start)
-    stamp, layout = scan.stamp, scan.layout
+    stamp = scan.stamp
+    layouts = (scan.layout + place for place in scan.places) if scan.places else repeat(scan.layout)
     return [
         Split(origin, file.path, offset, size, file.location, stamp, layout, offset + size == end, spool)
-        for origin, size, offset in zip(scan.origins, scan.sizes, offsets, strict=False)
+        for origin, size, offset, layout in zip(scan.origins, scan.sizes, offsets, layouts, strict=False)
     ]
 
 

@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
 
 from cachemgr.errors import InputError
 from cachemgr_client.sources.content import Spool
@@ -28,9 +28,15 @@ class Reading:
 class Source(ABC):
     """Paths and the way to read them. Immutable; a pickled copy has no paths, but scans and reads."""
 
-    name: ClassVar[str]
+    name: str
     paths: tuple[str, ...] = ()
     split_size: int = DEFAULT_SPLIT_SIZE
+    classes: Mapping[str, type] = {}
+    """The user's classes in its records, named as a fingerprint names them."""
+    whole_files: bool = False
+    """A record is a path, and user code reads the file."""
+    local: bool = False
+    """Its records cannot leave this process, or cannot be digested. Its origins are random."""
 
     def __init__(self, paths: Paths, **fields: object) -> None:
         is_single = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
@@ -68,9 +74,13 @@ class Source(ABC):
             resolver.add(path)
         return resolver.files, resolver.faults
 
-    @abstractmethod
+    def held_splits(self, file: InputFile) -> list[Split]:
+        """The splits of a source that has no paths."""
+        raise NotImplementedError
+
     def scan(self, file: InputFile, earlier: Scan | None, spool: Spool | None) -> Scan:
-        """Find the file's splits, leaving the stamp empty. `earlier` changes only how long that takes."""
+        """Find a file's splits, leaving the stamp empty. `earlier` changes only how long that takes."""
+        raise NotImplementedError
 
     @abstractmethod
     def read(self, split: Split, batch_size: int) -> Reading:

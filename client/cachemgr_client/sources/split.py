@@ -14,6 +14,7 @@ class InputFile(NamedTuple):
     size: int  # as stored
     location: str  # an absolute path or a URL
     stamp: str  # differs once the file has changed; empty where nothing does
+    fields: tuple[tuple[str, str | None, str], ...] = ()  # from `name=value` folders: name, text and type
 
 
 class Scan(NamedTuple):
@@ -22,6 +23,7 @@ class Scan(NamedTuple):
     start: int
     sizes: tuple[int, ...]
     origins: tuple[str, ...]
+    places: tuple[Layout, ...] = ()  # where offsets do not say it: each split's place, to end its layout
 
 
 class Split(NamedTuple):
@@ -36,6 +38,7 @@ class Split(NamedTuple):
     layout: Layout
     is_last: bool
     spool: str  # a directory that may hold the split's bytes
+    data: bytes = b""  # the encoded records, where there is no file
 
 
 class InputChanged(CacheError):

@@ -1,0 +1,1 @@
+"""Sources whose records do not come from lines of text: Parquet files, and values in memory."""
