@@ -23,15 +23,17 @@ def take_apart(array: Any, buffers: list[memoryview]) -> tuple[Any, ...]:
 
 
 def whole_parts(array: Any) -> tuple[Any, ...]:
-    """The contents, however large, and then the layout. For a row, which has no buffers."""
+    """For a row, which has no buffers: the contents however large, whether writable, and the layout."""
     buffers: list[memoryview] = []
-    spec, shape, fortran, data, *flags = take_apart(array, buffers)
-    return buffers[0] if buffers else data, spec, list(shape), fortran, *flags
+    spec, shape, fortran, data = take_apart(array, buffers)
+    return buffers[0] if buffers else data, array.flags.writeable, spec, list(shape), fortran
 
 
 def from_whole_parts(parts: list[Any]) -> Any:
-    data, spec, shape, fortran, *flags = parts
-    return put_together((spec, shape, fortran, data, *flags), {})
+    data, writable, *layout = parts
+    array = put_together((*layout, data), {})
+    array.flags.writeable = writable
+    return array
 
 
 def scalar_parts(scalar: Any) -> tuple[Any, ...]:

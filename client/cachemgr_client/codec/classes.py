@@ -3,6 +3,7 @@
 import enum
 import types
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
@@ -34,29 +35,47 @@ def tag_of(kind: type) -> int:
     return nodes.DATACLASSES if hasattr(kind, "__dataclass_fields__") else nodes.PICKLED
 
 
+def is_python_class(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE or kind.__module__ == "typing"
+
+
 def _is_special(base: type) -> bool:
     """It keeps state in C, has its own way of being pickled, or acts when an instance goes."""
     if base.__module__ == "typing":
         return False
-    if base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE or "__del__" in vars(base):
+    if not is_python_class(base) or "__del__" in vars(base):
         return True
     hooks = [vars(base)[name] for name in _PICKLE_HOOKS if name in vars(base)]
     return any(getattr(hook, "__module__", None) != "dataclasses" for hook in hooks)
 
 
 @lru_cache(maxsize=256)
-def _slots(kind: type) -> dict[str, Any]:
+def slots_of(kind: type) -> dict[str, Any]:
     return {
         name: member
         for base in reversed(kind.__mro__)
         for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
+        if isinstance(member, types.MemberDescriptorType) and name not in ("__dict__", "__weakref__")
     }
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Slots and attributes in a new dict, read past any `__getattr__`."""
+    kind = type(value)
+    attributes: dict[str, Any] = {}
+    if issubclass(kind, BaseException):  # a look at `__dict__` would make one, and so change its pickle
+        attributes.update(*BaseException.__reduce__(value)[2:])
+    elif kind.__dictoffset__:
+        attributes.update(object.__getattribute__(value, "__dict__"))
+    for name, slot in slots_of(kind).items():
+        with suppress(AttributeError):
+            attributes[name] = slot.__get__(value)
+    return attributes
 
 
 def states_of(kind: type, values: list[Any]) -> list[dict[str, Any]]:
     """Slots and attributes as one dict: a class that cloudpickle sent to a worker has lost its slots."""
-    slots = _slots(kind)
+    slots = slots_of(kind)
     if not slots:
         return list(map(vars, values)) if kind.__dictoffset__ else [{} for _ in values]
     return [
@@ -67,7 +86,7 @@ def states_of(kind: type, values: list[Any]) -> list[dict[str, Any]]:
 
 
 def from_states(kind: type, states: list[dict[str, Any]]) -> list[Any]:
-    slots = _slots(kind)
+    slots = slots_of(kind)
     values: list[Any] = list(map(object.__new__, repeat(kind, len(states))))
     for value, state in zip(values, states, strict=True):
         if slots:

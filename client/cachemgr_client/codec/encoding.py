@@ -2,13 +2,13 @@
 
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from cachemgr_client.codec import classes, nodes, standard
 from cachemgr_client.codec.nodes import NeedsPickle, Node, Traits
-from cachemgr_client.codec.pickling import Pickling
 
 _SEQUENCES: dict[type, int] = {
     tuple: nodes.TUPLES,
@@ -37,9 +37,15 @@ class Encoder:
     def __init__(self, job_classes: Mapping[str, type]) -> None:
         self.traits = Traits()
         self._names = classes.names_of(job_classes)
-        self._pickling = Pickling(job_classes, self._names, self.traits)
+        self._classes = job_classes
         self._buffers: list[memoryview] = []
         self._columns = 0
+
+    @cached_property
+    def _dumps(self) -> Callable[[list[Any]], bytes]:
+        from cachemgr_client.codec.pickling import Pickling
+
+        return Pickling(self._classes, self._names, self.traits).dumps
 
     def frame(self, *columns: list[Any]) -> tuple[bytes, list[memoryview]]:
         """The body and buffers for a column of records, or for the columns of their fields."""
@@ -54,7 +60,7 @@ class Encoder:
             return self._column(values, 0)
         except (_Tangled, RecursionError):
             del self._buffers[kept:]
-        return [nodes.PICKLED, self._pickling.dumps(values)]
+        return [nodes.PICKLED, self._dumps(values)]
 
     def _column(self, values: list[Any], depth: int) -> Node:
         kinds = set(map(type, values))
@@ -70,7 +76,7 @@ class Encoder:
             return self._of_one_type(kinds.pop(), values, depth + 1)
         except NeedsPickle:
             del self._buffers[kept:]
-        return [nodes.PICKLED, self._pickling.dumps(values)]
+        return [nodes.PICKLED, self._dumps(values)]
 
     def _mixed(self, values: list[Any], depth: int) -> Node:
         kinds = list(map(type, values))

@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 
 from cachemgr_client.codec.errors import Unreadable, Unsendable
+from cachemgr_client.codec.exact import exceptions
+from cachemgr_client.codec.exact.reductions import PROTOCOL, reducer_for
 from cachemgr_client.codec.nodes import Traits
-
-_PROTOCOL = 5
 
 
 def job_class(name: str) -> type:
@@ -21,18 +21,21 @@ def job_class(name: str) -> type:
 def rebuilt_exception(cls: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
     """Without its own constructor, which would take the finished message for its argument."""
     bases = (base for base in cls.__mro__ if issubclass(base, BaseException))
-    base: Any = next(base for base in bases if not isinstance(base.__init__, types.FunctionType))
+    base: Any = next(
+        base for base in bases if types.FunctionType not in map(type, (base.__init__, base.__new__))
+    )
     error: BaseException = base.__new__(cls, *arguments)
     base.__init__(error, *arguments)
     return error
 
 
-def _is_misbuilt(cls: type) -> bool:
-    """Whether pickle would call a constructor written in Python with the exception's `args`."""
-    if not issubclass(cls, BaseException) or any(vars(base).get("__slots__") for base in cls.__mro__):
-        return False
-    methods = (cls.__init__, cls.__reduce__, cls.__reduce_ex__)
-    return [isinstance(method, types.FunctionType) for method in methods] == [True, False, False]
+def _reduce_exception(error: Any) -> Any:
+    reduced = error.__reduce_ex__(PROTOCOL)
+    if isinstance(reduced, str):
+        return reduced
+    if exceptions.is_misbuilt(type(error)):
+        reduced = rebuilt_exception, reduced[:2], *reduced[2:]
+    return exceptions.completed(error, reduced)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -69,12 +72,17 @@ def _pickler() -> Any:
                 return job_class, (self.names[value],)
             if isinstance(value, io.TextIOWrapper):  # cloudpickle would send its text as a StringIO
                 raise TypeError("cannot pickle an open file")
-            if _is_misbuilt(type(value)):
-                cls, arguments, *state = value.__reduce__()
-                return rebuilt_exception, (cls, arguments), *state
             reduced = super().reducer_override(value)
             self.traits.unstorable = self.traits.unstorable or _why_unstorable(value, reduced)
-            return reduced
+            kind = type(value)
+            if reduced is not NotImplemented:
+                return reduced
+            if issubclass(kind, BaseException) and kind not in self.dispatch_table:
+                return _reduce_exception(value)
+            # cloudpickle would turn a memoryview into bytes. Its other entries, and the user's, stand.
+            if (reducer := reducer_for(kind)) and (kind is memoryview or kind not in self.dispatch_table):
+                return reducer(value)
+            return NotImplemented
 
     return Pickler
 
@@ -99,7 +107,7 @@ class Pickling:
 
     def dumps(self, values: list[Any]) -> bytes:
         out = io.BytesIO()
-        pickler = _pickler()(out, protocol=_PROTOCOL)
+        pickler = _pickler()(out, protocol=PROTOCOL)
         pickler.names, pickler.traits = self._names, self._traits
         try:
             pickler.dump(values)

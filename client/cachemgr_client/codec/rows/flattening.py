@@ -113,8 +113,8 @@ class Flattener:
             return [_SEQUENCES[kind], *self._members(self._each(value, depth))]
         mark, parts_of = self._shapes[kind]
         if mark is _ARRAY:
-            data, *layout = parts_of(value)
-            return [mark, self._contents(data), *self._each(layout, depth)]
+            data, writable, *layout = parts_of(value)
+            return [mark, *self._contents(data, writable), *self._each(layout, depth)]
         return [mark, *self._each(parts_of(value), depth)]
 
     def _each(self, values: Collection[Any], depth: int) -> Collection[Any]:
@@ -126,8 +126,8 @@ class Flattener:
     def _members(self, flats: Collection[Any]) -> Collection[Any]:
         return flats
 
-    def _contents(self, data: bytes | memoryview) -> bytes | memoryview:
-        return data
+    def _contents(self, data: bytes | memoryview, writable: bool) -> list[Any]:
+        return [data, writable]
 
 
 class KeyFlattener(Flattener):
@@ -148,8 +148,8 @@ class KeyFlattener(Flattener):
             return sorted(flats)
         return sorted(flats, key=marks.packer("surrogatepass"))
 
-    def _contents(self, data: bytes | memoryview) -> bytes:
-        return blake3(data).digest()
+    def _contents(self, data: bytes | memoryview, writable: bool) -> list[Any]:
+        return [blake3(data).digest()]  # an array is writable once it has passed between stages
 
 
 class ValueFlattener(Flattener):
