@@ -1,0 +1,54 @@
+"""Side inputs that are more, or less, than one file's bytes. The kinds' names are stored."""
+
+import os
+import re
+import stat
+from collections.abc import Callable
+
+from cachemgr.cache import Memo
+from cachemgr_client.file_digests import digest_file
+from cachemgr_client.side_inputs.places import is_virtual
+
+WRITTEN = "written"  # a path as the step left it
+DATABASE = "database"  # an SQLite file, with the changes that wait in its write-ahead log
+AWS_PROFILE = "aws-profile"  # the region and endpoints of the profile in use, without its credentials
+
+PATH_KINDS = frozenset({WRITTEN, DATABASE})
+
+_AWS_DESTINATION = re.compile(r"^\s*(region|endpoint_url)\s*=\s*(\S+)", re.MULTILINE)
+
+
+def _written(path: str, memo: Memo | None) -> object:
+    mode = os.stat(path).st_mode
+    if stat.S_ISREG(mode) and not is_virtual(os.path.realpath(path)):
+        return digest_file(path, memo)
+    return stat.S_IFMT(mode)
+
+
+def _database(path: str, memo: Memo | None) -> object:
+    log = os.path.realpath(path) + "-wal"
+    # Every connection creates an empty log, and the last one removes it.
+    is_pending = os.path.isfile(log) and os.path.getsize(log) > 0
+    return [_written(path, memo), _written(log, memo) if is_pending else None]
+
+
+def _aws_profile(name: str, memo: Memo | None) -> object:
+    profile = os.environ.get("AWS_DEFAULT_PROFILE") or os.environ.get("AWS_PROFILE") or "default"
+    path = os.path.expanduser(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"))
+    if not os.path.isfile(path):
+        return []
+    with open(path, encoding="utf-8", errors="replace") as file:
+        sections = re.findall(r"^\[(.*?)\]((?:(?!^\[).)*)", file.read(), re.MULTILINE | re.DOTALL)
+    return [
+        _AWS_DESTINATION.findall(body)
+        for title, body in sections
+        if title.startswith("services ") or title.removeprefix("profile ").strip() == profile
+        if _AWS_DESTINATION.search(body)
+    ]
+
+
+PROBES: dict[str, Callable[[str, Memo | None], object]] = {
+    WRITTEN: _written,
+    DATABASE: _database,
+    AWS_PROFILE: _aws_profile,
+}
