@@ -9,6 +9,7 @@ from cachemgr.item import Item
 from cachemgr.records import pack_item, pack_operations, restore_item, unpack_item
 from cachemgr.store.disk import DiskStore
 from cachemgr.store.item_file import file_size
+from cachemgr.store.space import in_blocks
 from cachemgr_estimator.eviction import EvictionPolicy
 
 
@@ -43,7 +44,7 @@ class Filer:
         return stamped, pack_item(stamped, self._derive(item).packed)
 
     def filing(self, item: Item, file: str, record: bytes) -> Filing:
-        size = file_size(record, item)
+        size = in_blocks(file_size(record, item))
         standing = self._policy.admitted(item.key, size, item.seconds, self._clock, item.created)
         return Filing(
             Entry(item.key, file, size, record),
@@ -57,7 +58,7 @@ class Filer:
 
 def stored_size(item: Item) -> int:
     """What the item counts towards the size limit."""
-    return file_size(pack_item(item, pack_operations(item.description.operations)), item)
+    return in_blocks(file_size(pack_item(item, pack_operations(item.description.operations)), item))
 
 
 class StoredItems:

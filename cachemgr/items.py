@@ -14,6 +14,7 @@ from cachemgr.matching import by_origin
 from cachemgr.removal import Remover, item_of
 from cachemgr.store import item_file
 from cachemgr.store.disk import DiskStore, Incoming
+from cachemgr.store.space import bookkeeping_bytes, in_blocks
 from cachemgr_estimator.eviction import EvictionPolicy
 
 if TYPE_CHECKING:
@@ -146,7 +147,7 @@ class Items:
         return self._begin(*Filer(self._policy, clock=0.0).stamp(item, self.clock()))
 
     def _begin(self, item: Item, record: bytes) -> Incoming | None:
-        if item.size > MAX_ITEM_BYTES or item_file.file_size(record, item) > self.max_size:
+        if item.size > MAX_ITEM_BYTES or in_blocks(item_file.file_size(record, item)) > self.max_size:
             return None
         return self.store.begin(item, record)
 
@@ -178,7 +179,13 @@ class Items:
 
     def make_room(self, newcomers: Container[str] = ()) -> set[str]:
         """Returns the keys that had to go."""
-        return self.remover.evict(self.max_size, self.clock(), newcomers)
+        return self.remover.evict(self.max_size, self.clock(), newcomers, self._bookkeeping)
+
+    def _bookkeeping(self, items: int) -> int:
+        return bookkeeping_bytes(self.store.folder, items, self._databases())
+
+    def _databases(self) -> dict[str, int]:
+        return self.index.files()
 
     def _changed(self, added: Sequence[Entry], dropped: Sequence[Entry]) -> None:
         """For a subclass that derives something from the items."""
@@ -229,19 +236,39 @@ class Items:
         with suppress(UnavailableError):
             self.remover.expire(self.clock())
         usage = self.index.usage()
-        return Stats(usage.items, usage.bytes, self.max_size)
+        bookkeeping = self._bookkeeping(usage.items)
+        return Stats(usage.items, usage.bytes + bookkeeping, self.max_size, bookkeeping)
+
+    def space_by_job(self) -> dict[str, int]:
+        """With `Stats.bookkeeping`, these add up to `Stats.bytes`."""
+        sizes: dict[str, int] = {}
+        after = ""
+        while entries := self.index.page(after, _PAGE):
+            after = entries[-1].key
+            for entry in entries:
+                job = item.job if (item := item_of(entry)) else ""
+                sizes[job] = sizes.get(job, 0) + entry.size
+        return sizes
+
+    def _used_bytes(self) -> int:
+        usage = self.index.usage()
+        return usage.bytes + self._bookkeeping(usage.items)
+
+    def _compact(self) -> None:
+        """For a subclass that can free space within items."""
 
     def prune(self) -> "Pruned":
         from cachemgr.upkeep import Pruned
 
-        before, now = self.index.usage().bytes, self.clock()
-        expired = self.remover.expire(now)
-        evicted = len(self.remover.evict(self.max_size, now))
+        before = self._used_bytes()
+        expired = self.remover.expire(self.clock())
+        self._compact()
+        evicted = len(self.make_room())
         try:
             orphans = self.remover.sweep_orphans()
         except OSError as error:
             raise self.store.unavailable(error) from error
-        return Pruned(expired, evicted, orphans, max(before - self.index.usage().bytes, 0))
+        return Pruned(expired, evicted, orphans, max(before - self._used_bytes(), 0))
 
     def verify(self, repair: bool = False) -> "Verified":
         from cachemgr.upkeep import Verified

@@ -59,6 +59,13 @@ class Manager(Items):
         if added or dropped:
             self.rows.follow(added, dropped)
 
+    def _databases(self) -> dict[str, int]:
+        return super()._databases() | (self.rows.databases() if "rows" in vars(self) else {})
+
+    def _compact(self) -> None:
+        with suppress(UnavailableError):  # It needs room to write, and evicting does not.
+            self.rows.thin()
+
     def row_tables(self, tables: Sequence[str]) -> list[bool]:
         return self.rows.exist(tables)
 
@@ -118,6 +125,7 @@ class Manager(Items):
 
     def verify(self, repair: bool = False) -> "Verified":
         self._seal()
+        self.rows.check()
         return super().verify(repair)
 
     def claim(self, keys: Sequence[str], holder: str, seconds: float) -> list[bool]:

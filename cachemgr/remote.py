@@ -241,8 +241,8 @@ def _moment(seconds: float | None) -> str | None:
 
 
 def _build(kind: type[T], answer: dict[str, Any]) -> T:
-    """Fields that a later server adds are left out."""
-    return kind(*(answer[field.name] for field in fields(kind)))  # type: ignore[arg-type]
+    """A later server's extra fields are left out, and those that an earlier one lacks take defaults."""
+    return kind(**{field.name: answer[field.name] for field in fields(kind) if field.name in answer})  # type: ignore[arg-type]
 
 
 def _matching(records: Sequence[bytes], operations: tuple[Operation, ...], now: float) -> Iterator[Item]:

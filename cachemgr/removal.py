@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 
 from cachemgr.filing import Filer
-from cachemgr.index import Entry, Filing, Index
+from cachemgr.index import Entry, Filing, Index, Usage
 from cachemgr.item import PACK_PREFIX, Departure, Item
 from cachemgr.records import unpack_item
 from cachemgr.store.disk import DiskStore
@@ -49,17 +49,27 @@ class Remover:
             count += len(dropped)
         return count
 
-    def evict(self, max_size: int, now: float, newcomers: Container[str] = ()) -> set[str]:
+    def evict(
+        self, max_size: int, now: float, newcomers: Container[str], bookkeeping: Callable[[int], int]
+    ) -> set[str]:
         """Bring the cache within its limit, and return the keys that had to go.
 
         No lock is held: processes that evict at once choose the same victims, and each is dropped once.
         """
         gone: set[str] = set()
-        usage = self._index.usage()
-        if usage.bytes > max_size and self.expire(now):
-            usage = self._index.usage()
-        while usage.bytes > max_size:
-            victims = self._policy.victims(self._ascending(), usage.bytes - max_size, now)
+
+        def measure() -> tuple[Usage, int]:
+            # History cannot be evicted, and must not crowd out every item: they may always have half.
+            usage, half = self._index.usage(), max_size // 2
+            total = usage.bytes + (min(bookkeeping(usage.items), half) if usage.bytes > half else 0)
+            # The indexes shrink with the items, so the items' share of the excess is enough to go on with.
+            return usage, -((max_size - total) * usage.bytes // max(total, 1))
+
+        usage, excess = measure()
+        if excess > 0 and self.expire(now):
+            usage, excess = measure()
+        while excess > 0:
+            victims = self._policy.victims(self._ascending(), excess, now)
             keys = {victim.key for victim in victims}
             if keys <= gone:
                 break
@@ -68,7 +78,7 @@ class Remover:
             self.drop([entry for entry in entries if entry.key in newcomers])
             self.drop([entry for entry in entries if entry.key not in newcomers], "evicted")
             self._index.advance_clock(self._policy.clock_after(usage.clock, victims, newcomers, max_size))
-            usage = self._index.usage()
+            usage, excess = measure()
         return gone
 
     def _ascending(self) -> Iterator[Standing]:

@@ -31,8 +31,10 @@ class Selection:
 class Stats:
     items: int
     bytes: int
-    """The items' files, headers included: what the size limit counts."""
+    """What the cache takes of its disk, and what the size limit counts."""
     max_size: int
+    bookkeeping: int = 0
+    """The part of `bytes` that is databases and folders, and no item's."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,11 @@ def item_files(folder, key=""):
     return sorted(folder.glob(f"cachemgr-*/items/*/{key}*"))
 
 
+def item_blocks(folder):
+    """What the item files take of a disk."""
+    return sum(-(-file.stat().st_size // 4096) * 4096 for file in item_files(folder))
+
+
 def flip_last_byte(path):
     data = path.read_bytes()
     path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))

@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     key: str
     file: str
     size: int
-    """Of the file."""
+    """Of the file, in whole blocks."""
     record: bytes
 
 
@@ -80,6 +80,9 @@ class Index(Protocol):
         """Only where the key still names that file, so a fresh copy stays. Returns those dropped."""
 
     def usage(self) -> Usage: ...
+
+    def files(self) -> dict[str, int]:
+        """The sizes of the index's own files in the store, by path."""
 
     def advance_clock(self, clock: float) -> None: ...
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from cachemgr.errors import UnavailableError
+from cachemgr.index.locking import LOCK_FOLDERS, MEMORY, lock_folder, locking_of
 from cachemgr.store import make_private_folder
 
 T = TypeVar("T")
@@ -20,20 +21,27 @@ _MAX_PARAMETERS = 900
 
 
 class Database:
-    """`create` fills a new file, inside its first transaction. A `precious` file is synced at
-    checkpoints, and set aside when damaged; any other is simply replaced. Only within the
-    calls of an `outer` one may other databases be used."""
+    """`create` fills a new file, inside its first transaction, and `upgrade` is run on each that is opened.
+
+    A `precious` file is synced at checkpoints, and set aside when damaged; any other is simply replaced.
+    Only within the calls of an `outer` one may other databases be used.
+    """
 
     def __init__(
         self,
         path: str,
         create: Callable[[sqlite3.Connection], object],
         *,
+        upgrade: Callable[[sqlite3.Connection], object] | None = None,
         precious: bool = False,
         outer: bool = False,
     ) -> None:
-        self._path = path
+        self.path = path
         self._create = create
+        self._upgrade = upgrade
+        self._memory_path = path + "-shm"
+        self._locking = MEMORY
+        self._in_turn = False
         self._precious = precious
         self._outer = outer
         self.generation = 0
@@ -50,82 +58,129 @@ class Database:
             self._close()
 
     def exists(self) -> bool:
-        return os.path.exists(self._path)
+        return os.path.exists(self.path)
 
     def in_use(self) -> bool:
         """`exists`, without a system call once it is open."""
         return self._connection is not None or self.exists()
 
+    def size(self) -> int:
+        """With what is still in its log."""
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(self.read(lambda db: db.execute(query).fetchall()[0][0])) if self.in_use() else 0
+
     def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         with self._lock:
             try:
-                try:
-                    return query(self._connect())
-                except sqlite3.DatabaseError as error:
-                    if not _is_damage(error):
-                        raise
-                    self.discard()
-                    return query(self._connect())
+                if self._connection is None and not self._in_turn:
+                    self._choose_locking()
+                if self._locking != LOCK_FOLDERS or self._in_turn:
+                    return self._run(query)
+                with lock_folder(self.path, _BUSY_SECONDS):
+                    self._in_turn = True
+                    try:
+                        return self._run(query)
+                    finally:
+                        self._in_turn = False
             except (sqlite3.Error, OSError) as error:
                 self._close()
-                raise UnavailableError(f"cannot use {self._path}: {error}") from error
+                raise UnavailableError(f"cannot use {self.path}: {error}") from error
 
     def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
         return self.read(lambda connection: _transact(connection, change))
 
     def discard(self) -> None:
         """Remove the file that was opened, unless another process has replaced it already."""
-        with self._lock, _folder_lock(os.path.dirname(self._path)):
-            if self._inode is not None and _inode(self._path) == self._inode:
-                if self._precious:
-                    os.replace(self._path, self._path + ".damaged")
-                else:
-                    os.unlink(self._path)
-            self._close()
+        with self._lock, _folder_lock(os.path.dirname(self.path)):
+            try:
+                if self._inode is not None and _inode(self.path) == self._inode:
+                    try:
+                        self._remove()
+                    except PermissionError:
+                        # Windows refuses while it is open. Elsewhere, closing first would write to it.
+                        self._close()
+                        self._remove()
+            finally:
+                self._close()
+
+    def _remove(self) -> None:
+        if self._precious:
+            os.replace(self.path, self.path + ".damaged")
+        else:
+            os.unlink(self.path)
+
+    def _choose_locking(self) -> None:
+        folder = os.path.dirname(self.path)
+        make_private_folder(folder)
+        self._locking = locking_of(folder) if os.access(folder, os.W_OK) else MEMORY
+
+    def _run(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return query(self._connect())
+        except sqlite3.DatabaseError as error:
+            if not _is_damage(error):
+                raise
+            self.discard()
+            return query(self._connect())
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is not None:
-            if _inode(self._path) == self._inode:
+            if _inode(self.path) == self._inode:
                 if not self._memory_was_cut():
                     return self._connection
                 self.discard()
             self._close()
-        folder = os.path.dirname(self._path)
+        folder = os.path.dirname(self.path)
         make_private_folder(folder)
         with _folder_lock(folder):
             if not self.exists():
                 # Processes that still have a deleted file open must not share a log with its successor.
                 for suffix in ("-wal", "-shm"):
                     with suppress(FileNotFoundError):
-                        os.unlink(self._path + suffix)
-            return self._open(writable=os.access(folder, os.W_OK))
-
-    def _open(self, writable: bool) -> sqlite3.Connection:
-        target = self._path
-        if not writable:
-            from pathlib import Path
-
-            mode = "mode=ro" if os.path.exists(self._path + "-wal") else "immutable=1"
-            target = f"{Path(self._path).as_uri()}?{mode}"
-        self._connection = connection = sqlite3.connect(
-            target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=not writable
-        )
-        self._inode = _inode(self._path)
-        self.generation += 1
-        self._shares_memory = False
-        connection.execute("PRAGMA synchronous = OFF")
-        if not connection.execute("PRAGMA user_version").fetchone()[0]:
-            connection.execute("PRAGMA journal_mode = WAL")
+                        os.unlink(self.path + suffix)
             try:
-                _transact(connection, self._initialise)
+                return self._open(writable=os.access(folder, os.W_OK))
             except BaseException as error:
                 if not (isinstance(error, sqlite3.DatabaseError) and _is_damage(error)):
                     self._close()
                 raise
-        if self._precious:
+
+    def _open(self, writable: bool) -> sqlite3.Connection:
+        target, options = self.path, "vfs=unix-none" if self._locking == LOCK_FOLDERS else ""
+        if not writable:
+            options = "mode=ro" if os.path.exists(self.path + "-wal") else "immutable=1"
+        if options:
+            from pathlib import Path
+
+            target = f"{Path(self.path).as_uri()}?{options}"
+        self._connection = connection = sqlite3.connect(
+            target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=bool(options)
+        )
+        self._inode = _inode(self.path)
+        self.generation += 1
+        self._shares_memory = False
+        if self._locking == LOCK_FOLDERS:
+            # Without locks, SQLite opens a file that has a write-ahead log only as its sole user.
+            connection.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL"
+            )
+            with suppress(FileNotFoundError):
+                os.unlink(self._memory_path)
+        elif self._locking != MEMORY:
+            connection.execute("PRAGMA journal_mode = DELETE")
+        connection.execute("PRAGMA synchronous = OFF")
+        if not connection.execute("PRAGMA user_version").fetchone()[0]:
+            connection.execute("PRAGMA auto_vacuum = FULL")
+            if self._locking == MEMORY:
+                connection.execute("PRAGMA journal_mode = WAL")
+            _transact(connection, self._initialise)
+        # Another host sees only what has been synced, unless a lock's release has done that.
+        if self._precious or self._locking == LOCK_FOLDERS:
             connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA journal_size_limit = 4000000")
-        self._shares_memory = writable and os.path.exists(self._path + "-shm")
+        if self._upgrade and writable:
+            self._upgrade(connection)
+        self._shares_memory = writable and self._locking == MEMORY and os.path.exists(self._memory_path)
         return connection
 
     def _initialise(self, connection: sqlite3.Connection) -> None:
@@ -136,7 +191,7 @@ class Database:
     def _memory_was_cut(self) -> bool:
         """SQLite maps this file: touching it after it was overwritten would kill the process."""
         try:
-            return self._shares_memory and os.stat(self._path + "-shm").st_size < _SHARED_MEMORY_BYTES
+            return self._shares_memory and os.stat(self._memory_path).st_size < _SHARED_MEMORY_BYTES
         except FileNotFoundError:
             return False
 

@@ -88,6 +88,9 @@ end
 -- Out of memory, Redis refuses only a script's first write, and only one that could grow.
 local function refuse_if_full() call("HINCRBY", usage, "items", 0) end
 
+-- For what reading and freeing space depend on: after a deletion, the script may write anything.
+local function go_on_if_full() call("HDEL", usage, "") end
+
 local function rank(key, score, member)
   local former = call("HGET", ranks, key)
   if former then call("ZREM", priority, former) end
@@ -111,11 +114,12 @@ end
 
 local function file(replacing)
   local replaced = {}
-  refuse_if_full()
+  if replacing then refuse_if_full() else go_on_if_full() end
   for at = FIRST, #ARGV, 7 do
     local key, entry, place, description, expires, score, member = unpack(ARGV, at, at + 6)
-    local known = call("HEXISTS", places, key) == 1
-    if replacing or not known then
+    local known = call("HGET", places, key)
+    -- The same file may be filed as an earlier release counted and placed it.
+    if replacing or not known or (known ~= place and known:match("%S+$") == place:match("%S+$")) then
       if known then replaced[#replaced + 1] = remove(key) end
       call("HSET", places, key, place)
       local size, origin, shelf = place_of(key)
@@ -138,6 +142,7 @@ function run.adopt() return file(false) end
 
 function run.drop()
   local dropped = {}
+  go_on_if_full()
   for at = FIRST, #ARGV, 2 do
     local _, _, _, name = place_of(ARGV[at])
     if name == ARGV[at + 1] then remove(ARGV[at]) end
@@ -146,11 +151,15 @@ function run.drop()
   return dropped
 end
 
-function run.reconciled() return call("HSET", usage, "reconciled", 1) end
+function run.reconciled()
+  go_on_if_full()
+  return call("HSET", usage, "reconciled", 1)
+end
 
 function run.usage() return call("HMGET", usage, "items", "bytes", "clock") end
 
 function run.advance_clock()
+  go_on_if_full()
   if tonumber(ARGV[FIRST]) > tonumber(call("HGET", usage, "clock") or 0) then
     call("HSET", usage, "clock", ARGV[FIRST])
   end
@@ -167,6 +176,8 @@ end
 function run.lowest() return call("ZRANGE", priority, ARGV[FIRST], ARGV[FIRST + 1]) end
 
 function run.note_departures()
+  -- Notes would take up the memory that these removals have just freed.
+  if type(redis.pcall("HINCRBY", usage, "items", 0)) == "table" then return end
   for at = FIRST + 1, #ARGV, 2 do
     call("HSET", departures, ARGV[at], ARGV[at + 1])
     call("ZADD", departed, call("HINCRBY", usage, "departures", 1), ARGV[at])

@@ -1,13 +1,15 @@
 """The embedded index and its leases, in one SQLite file."""
 
 from collections.abc import Callable, Iterable, Sequence
-from sqlite3 import Connection
+from contextlib import suppress
+from sqlite3 import Connection, OperationalError
 from typing import Any
 
 from cachemgr.index import ABANDONED_LEASE_SECONDS, MAX_DEPARTURES, Entry, Filing, Source, Usage
 from cachemgr.index.database import Database, marks, select_in
 from cachemgr.item import Departure
 from cachemgr.records import text_bytes
+from cachemgr.store.space import BLOCK_BYTES
 from cachemgr_estimator.eviction import Standing
 
 # Up to this many prefixes are each probed; past it, reading all of an origin's entries is cheaper.
@@ -30,6 +32,20 @@ _STANDINGS = (
 )
 
 
+def _upgrade(db: Connection) -> None:
+    """Version 1 counted a file's bytes, not its blocks, and never gave its own pages back."""
+    if db.execute("PRAGMA user_version").fetchone()[0] > 1:
+        return
+    with suppress(OperationalError):  # On a full disk it must still open, so that space can be freed.
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            db.execute("UPDATE entries SET size = (size / ?1 + 1) * ?1 WHERE size % ?1", (BLOCK_BYTES,))
+            db.execute("UPDATE usage SET bytes = (SELECT coalesce(sum(size), 0) FROM entries)")
+            db.execute("PRAGMA user_version = 2")
+        if not db.execute("PRAGMA auto_vacuum").fetchone()[0]:
+            db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
+
+
 class SqliteIndex:
     def __init__(self, path: str, source: Source) -> None:
         def create(connection: Connection) -> None:
@@ -38,7 +54,7 @@ class SqliteIndex:
             for filing in source.filings():
                 _add(connection, [filing])
 
-        self.database = Database(path, create)
+        self.database = Database(path, create, upgrade=_upgrade)
         self._source = source
 
     def _present(self) -> bool:
@@ -82,6 +98,9 @@ class SqliteIndex:
     def usage(self) -> Usage:
         rows = self._rows(lambda db: db.execute("SELECT items, bytes, clock FROM usage"))
         return Usage(*rows[0]) if rows else Usage(0, 0, 0.0)
+
+    def files(self) -> dict[str, int]:
+        return {self.database.path: self.database.size()}
 
     def advance_clock(self, clock: float) -> None:
         self.database.write(lambda db: db.execute("UPDATE usage SET clock = max(clock, ?)", (clock,)))

@@ -110,3 +110,10 @@ class RowIndex:
             return files
 
         return self.database.write(change) if self.database.in_use() else set()
+
+    def check(self) -> None:
+        def is_sound(db: Connection) -> bool:
+            return bool(db.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)])
+
+        if self.database.in_use() and not self.database.read(is_sound):
+            self.database.discard()

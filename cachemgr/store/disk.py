@@ -1,18 +1,16 @@
 """The folder of item files. It touches only files whose names it could have made."""
 
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
-from zlib import crc32
 
 from blake3 import blake3
 
 from cachemgr.errors import DamagedItemError, InputError, UnavailableError
 from cachemgr.item import Item
-from cachemgr.store import item_file, make_private_folder
+from cachemgr.store import has_ended, item_file, make_private_folder, this_host
 
 _ITEM, _PARTIAL = ".item", ".partial"
 # A file is <key>.<host>-<process>-<random>: a late eviction cannot remove a fresh copy, and a
@@ -21,21 +19,11 @@ _NAME = r"[0-9a-f]{64}\.[0-9a-f]{8}-[0-9]{1,9}-[0-9a-f]{12}\.(item|partial)"
 _ABANDONED_SECONDS = 3600
 
 
-def _host() -> str:
-    """What process ids are unique within."""
-    if sys.platform == "win32":
-        return "0" * 8
-    namespace = ""
-    with suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-    return f"{crc32(os.fsencode(os.uname().nodename + namespace)):08x}"
-
-
 class DiskStore:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._items = os.path.join(folder, "items")
-        self._host = _host()
+        self._host = this_host()
 
     def exists(self) -> bool:
         return os.path.isdir(self._items)
@@ -115,13 +103,8 @@ class DiskStore:
     def abandoned(self, file: str) -> bool:
         """Whether its writer can no longer be about to index it."""
         host, process, _ = file.split(".")[1].split("-")
-        if host == self._host and sys.platform != "win32":
-            try:
-                os.kill(int(process), 0)
-            except ProcessLookupError:
-                return True
-            except PermissionError:
-                pass
+        if has_ended(host, int(process)):
+            return True
         try:
             return time.time() - os.stat(self.path(file)).st_mtime > _ABANDONED_SECONDS
         except FileNotFoundError:

@@ -16,7 +16,7 @@ from cachemgr.removal import MAX_VARIANTS
 from cachemgr.run_record import Reason, RunRecord
 from cachemgr.shared import open_shared
 from cachemgr.upkeep import Selection
-from items import COUNT, PARSE, SELECT, Clock, entry, flip_last_byte, holds, item_files, put
+from items import COUNT, PARSE, SELECT, Clock, entry, flip_last_byte, holds, item_blocks, item_files, put
 from servers import Redis
 
 LIMIT = 100_000
@@ -86,8 +86,7 @@ def test_batches_larger_than_one_query_stay_in_order(reopen):
 def test_publishing_again_replaces_the_item_and_its_file(cache, cache_dir):
     old, new = put(cache, "a", b"old"), put(cache, "a", b"newer")
 
-    [file] = item_files(cache_dir)
-    assert (cache.stats().items, cache.stats().bytes) == (1, file.stat().st_size)
+    assert (cache.stats().items, cache.stats().bytes) == (1, item_blocks(cache_dir)) == (1, 4096)
     assert cache.read(new) == b"newer"
     with pytest.raises(MissingItemError):
         cache.read(old)
@@ -99,7 +98,8 @@ def test_bytes_that_lack_their_digest_are_not_stored(cache, cache_dir):
     assert item_files(cache_dir) == []
 
 
-def test_only_the_newest_variants_are_kept(cache, clock):
+def test_only_the_newest_variants_are_kept(reopen, clock):
+    cache = reopen(10**6)
     for number in range(MAX_VARIANTS + 3):
         clock.now += 1
         put(cache, "a", side_inputs=(SideInput("env", "LANG", str(number)),))
@@ -170,7 +170,7 @@ def test_five_times_the_limit_leaves_the_costly_small_items(reopen, cache_dir):
         assert caches[0].stats().bytes <= LIMIT
 
     assert all(holds(caches[1], f"costly {number}") for number in range(10))
-    assert LIMIT * 0.9 < sum(file.stat().st_size for file in item_files(cache_dir)) <= LIMIT
+    assert LIMIT * 0.9 < item_blocks(cache_dir) <= LIMIT
 
 
 def test_kept_items_are_never_evicted(cache, reopen):
@@ -221,7 +221,7 @@ def test_concurrent_writers_keep_the_limit_and_the_accounts(reopen, cache_dir):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(4)))
 
-    assert reopen().stats().bytes == sum(file.stat().st_size for file in item_files(cache_dir)) <= LIMIT
+    assert reopen().stats().bytes == item_blocks(cache_dir) <= LIMIT
     assert reopen().verify().damaged == ()
 
 

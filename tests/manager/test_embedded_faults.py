@@ -10,7 +10,7 @@ from cachemgr.errors import UnavailableError
 from cachemgr.run_record import RunRecord
 from cachemgr.store.disk import DiskStore
 from cachemgr.upkeep import Selection
-from items import PARSE, entry, holds, item_files, put
+from items import PARSE, entry, holds, item_blocks, item_files, put
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_lost_index_is_rebuilt_and_history_survives(cache, cache_dir, fault):
             )
 
     assert [cache.read(item) for item in cache.items(Selection(job="nightly"))] == [b"bytes"] * 50
-    assert cache.stats().bytes == sum(file.stat().st_size for file in item_files(cache_dir))
+    assert cache.stats().bytes == item_blocks(cache_dir)
     assert cache.runs() == [RunRecord("id", "nightly", 1.0, 2.0)]
 
 

@@ -12,7 +12,7 @@ import urllib3
 from cachemgr.errors import UnavailableError
 from cachemgr.shared import open_shared
 from cachemgr.upkeep import Selection
-from items import entry, holds, item_files, put
+from items import entry, holds, item_blocks, item_files, put
 from servers import Redis, Server, dead_server, silent_server
 
 LIMIT = 4_000_000
@@ -51,7 +51,7 @@ def test_the_server_is_killed(tmp_path):
         kill_amid_uploads(server, server)
 
         assert_healthy(server.start().client())
-        assert sum(file.stat().st_size for file in item_files(server.folder)) == server.client().stats().bytes
+        assert item_blocks(server.folder) == server.client().stats().bytes
 
 
 def test_redis_is_killed_and_then_one_of_the_two_servers_that_share_it(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from cachemgr.embedded import FOLDER, open_embedded
 from cachemgr_client.cli import main
-from items import COUNT, Clock, flip_last_byte, item_files, put
+from items import COUNT, Clock, flip_last_byte, item_blocks, item_files, put
 from servers import ADMIN, OTHER_WRITE, READ, WRITE
 
 
@@ -43,7 +43,7 @@ def test_stats_add_up_to_the_files(command, stored, cache_dir):
     stats = command("stats", "--json")
 
     assert (stats["items"], stats["jobs"]["nightly"]["items"]) == (3, 2)
-    assert stats["bytes"] == sum(file.stat().st_size for file in item_files(cache_dir))
+    assert stats["bytes"] == item_blocks(cache_dir)
     assert stats["bytes"] == sum(share["bytes"] for share in stats["writers"].values())
     assert command("stats", "--writer", "ci", "--json")["items"] == 1
 
@@ -97,7 +97,7 @@ def test_the_version_is_printed(command):
 
 
 def test_prune_evicts_down_to_a_limit(command, stored):
-    assert command("prune", "--max-size", "200", "--json")["evicted"] == 2
+    assert command("prune", "--max-size", "5000", "--json")["evicted"] == 2
     assert listed(command) == ["odd"]
 
 
