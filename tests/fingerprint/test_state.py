@@ -155,3 +155,47 @@ def test_code_under_a_version_has_a_digest_of_its_own(project):
     assert first.digest == edited.digest
     assert first.unversioned == caller_edited.unversioned != edited.unversioned
     assert fingerprint(lambda: 1).unversioned is None
+
+
+MODEL = """
+class Model:
+    def __init__(self): self.rows = []
+    def fit(self, x): self.note(x)
+    def note(self, x): self.rows.append(x)
+    def predict(self, x): return len(self.rows)
+    @functools.cached_property
+    def size(self):
+        self.sized = True
+model = Model()
+"""
+PLAIN_TO_SEE = {
+    **{name: CHANGES[name] for name in CHANGES.keys() - {"draw"}},
+    "model.rows": MODEL + "def f(x): return model.fit(x)",
+    "groups": "groups = collections.defaultdict(list)\ndef f(x): return groups[x]",
+    "lists": "lists = {1: []}\ndef f(x): return [lists.get(x).append(y) for y in 'ab']",
+    "spent": "spent = {'n': 0}\ndef g(a, b): spent[a] += b\ndef f(x): g('n', x)",
+    "rng": "rng = random.Random(1)\ndef f(x): return rng.random()",
+    "seen_ids": "seen_ids = functools.cache(lambda: set())\ndef f(x): seen_ids().add(x)",
+}
+ONLY_READS = [
+    "import numpy as np\nA = np.zeros(2)\ndef f(x): return np.append(A, x), np.add(A, A), np.sort(A)",
+    "T = {1: [2]}\ndef f(x):\n    out = list(T[x])\n    out.append(T.get(x))\n    out[0] = T[x][0]",
+    "T = {1: 2}\ndef f(x):\n    x[T[1]] = T\n    x.a = T\n    x.update(T)\n    T.copy().update(x)",
+    "def f(x):\n    n = 0\n    def g():\n        nonlocal n\n        n += 1\n    g()",
+    "def f(x, extra=None):\n    extra = extra or []\n    extra.append(x)",
+    "def f(x):\n    os.environ['A'] = x\n    os.remove(x)\n    sys.path.append(x)",
+    MODEL + "def f(x): return model.predict(x), model.size",
+    MODEL + "def f(x): return Model().fit(x)",
+    MODEL + "f = op(lambda x: model.fit(x), ignore='rows')",
+    *(source for case, source in HARMLESS.items() if case != "equal value"),
+]
+
+
+@pytest.mark.parametrize("name", sorted(PLAIN_TO_SEE))
+def test_a_plain_change_is_named_before_the_call(project, name):
+    assert fingerprint(project.load(PLAIN_TO_SEE[name]).f).may_change == name
+
+
+@pytest.mark.parametrize("source", ONLY_READS)
+def test_reading_is_not_taken_for_a_change(project, source):
+    assert fingerprint(project.load(source).f).may_change is None

@@ -7,11 +7,10 @@ from typing import Any
 
 from cachemgr_client.declared import Declared, OpOptions
 
-from .encoder import Obstacle
 from .memory import empty_if_outdated, holders_of
 from .parts import differences, parts_of
 from .rules import CLIENT_PACKAGES
-from .tokens import SCALARS, Unfingerprintable, pack, seal
+from .tokens import SCALARS, Obstacle, Unfingerprintable, pack, seal
 from .walk import Walk
 
 __all__ = ["Fingerprint", "Unfingerprintable", "differences", "digest_value", "fingerprint"]
@@ -56,6 +55,7 @@ class Fingerprint:
             for unit in walk.units.values()
             if unit.scope.version and unit.written
         ]
+        self._reached = list(walk.units.values()), walk.instances
         self._memos = [(memo, walk.ignored_in[at]) for at, memo in walk.memos.items()]
         self.declared: tuple[OpOptions, ...] = tuple(walk.declared.values())
         self.large: bool = walk.watch.large
@@ -74,6 +74,13 @@ class Fingerprint:
         for memo, ignore in self._memos:
             empty_if_outdated(memo, ignore, self._state)
         return tuple(memo for memo, _ in self._memos)
+
+    @functools.cached_property
+    def may_change(self) -> str | None:
+        """The name of a captured variable that the code plainly changes. Only a run shows for certain."""
+        from .mutations import first_changed
+
+        return first_changed(*self._reached)
 
     def changed_state(self, *, skim: bool = False) -> str | None:
         """The name of something reached that is no longer what it was. `skim` leaves out large values."""

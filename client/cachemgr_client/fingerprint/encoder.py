@@ -4,25 +4,16 @@ Each container is digested once and stands in its parent by that digest. Equal v
 agree whether or not they share parts, and much sharing costs no more than little.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .kinds import kind_of
-from .tokens import SCALARS, Node, Scope, Token, Unfingerprintable, pack, seal
+from .reach import Reach
+from .tokens import SCALARS, Node, Obstacle, Scope, Token, Unfingerprintable, pack, seal
 from .values import expand
 from .watch import Watch
 
-if TYPE_CHECKING:
-    from .walk import Walk
-
 MAX_DEPTH = 200_000
 _NAMED_DEPTH = 3
-
-
-class Obstacle(Unfingerprintable):
-    def __init__(self, name: str, why: str) -> None:
-        super().__init__(name, why)
-        self.name = name
-        self.why = why
 
 
 class _Frame:
@@ -41,7 +32,7 @@ class _Frame:
 
 
 class Encoder:
-    def __init__(self, walk: "Walk", watch: Watch | None) -> None:
+    def __init__(self, walk: Reach, watch: Watch | None) -> None:
         self._walk = walk
         self._watch = watch
         # Each entry keeps its value alive, so that no other takes its id.

@@ -6,8 +6,8 @@ to 16 bits, which thousands of guesses share. Values are compared only while tha
 
 from collections.abc import Mapping
 
+from .reach import Unit
 from .tokens import seal
-from .units import Unit
 from .walk import Walk
 
 MAX_PARTS = 400

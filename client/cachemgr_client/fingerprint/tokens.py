@@ -19,6 +19,13 @@ class Unfingerprintable(CacheError):
     """A value whose effect on a result cannot be told from its state."""
 
 
+class Obstacle(Unfingerprintable):
+    def __init__(self, name: str, why: str) -> None:
+        super().__init__(name, why)
+        self.name = name
+        self.why = why
+
+
 class Node:
     """A value, one level deep: a tag and the values inside it."""
 

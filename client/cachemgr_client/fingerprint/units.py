@@ -5,16 +5,15 @@ import sys
 from abc import ABCMeta
 from collections.abc import Mapping
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import modules
 from .attributes import attribute_of
 from .bytecode import Reading, read_code
 from .kinds import kind_of
-from .tokens import MISSING, SCALARS, Scope, Token
-
-if TYPE_CHECKING:
-    from .walk import Walk
+from .reach import Unit
+from .reader import Reader
+from .tokens import MISSING, SCALARS, Token
 
 # Where a class was written, and what libraries derive from the rest of it or fill in on use.
 _CLASS_NOISE = frozenset(
@@ -30,23 +29,7 @@ _IMPORTERS = {("importlib", "import_module"), ("pkgutil", "resolve_name"), ("pyd
 _DYNAMIC_IMPORT = "finds a module by name as it runs, so the code that it uses is not known"
 
 
-class Unit:
-    def __init__(self, thing: Any, label: str, name: str, scope: Scope, parent: "Unit | None") -> None:
-        self.thing = thing
-        self.label = label
-        self.name = name
-        self.scope = scope
-        self.parent = parent
-        self.file = ""
-        self.written = False  # by the user, and not made by a library
-        self.code: Token = None  # its own code, without the values that it reaches
-        self.workings: Token = None  # what a library derived from a class's code and values
-        self.tokens: list[Token] = []  # all that counts
-        self.data: list[tuple[str, Token]] = []  # what still counts under a version
-        self.values: dict[str, Token] = {}  # by the names that an explanation uses
-
-
-def read_unit(unit: Unit, walk: "Walk") -> None:
+def read_unit(unit: Unit, walk: Reader) -> None:
     walk.use({}, unit.scope)
     if isinstance(unit.thing, FunctionType):
         _function(unit, walk)
@@ -60,7 +43,7 @@ def is_single_dispatch(function: FunctionType) -> bool:
     return function.__code__.co_qualname == "singledispatch.<locals>.wrapper"
 
 
-def _function(unit: Unit, walk: "Walk") -> None:
+def _function(unit: Unit, walk: Reader) -> None:
     function, ignore, watch = unit.thing, unit.scope.ignore, walk.watch
     code, namespace = function.__code__, function.__globals__
     if watch:
@@ -132,7 +115,7 @@ def _wrapped_by_package(unit: Unit) -> bool:
     return isinstance(wrapper, FunctionType) and bool(modules.library_of(wrapper.__globals__))
 
 
-def _globals(unit: Unit, reading: Reading, walk: "Walk") -> None:
+def _globals(unit: Unit, reading: Reading, walk: Reader) -> None:
     namespace = unit.thing.__globals__
     followed: set[tuple[int, str]] = set()
     for chain in sorted(reading.chains):
@@ -160,7 +143,7 @@ def _globals(unit: Unit, reading: Reading, walk: "Walk") -> None:
 
 
 def _chain(
-    unit: Unit, start: dict[str, Any], chain: tuple[str, ...], followed: set[tuple[int, str]], walk: "Walk"
+    unit: Unit, start: dict[str, Any], chain: tuple[str, ...], followed: set[tuple[int, str]], walk: Reader
 ) -> None:
     links = list(modules.follow(start, chain))
     for at, (namespace, name, value) in enumerate(links):
@@ -191,7 +174,7 @@ def _chain(
         _attributes(unit, chain, at, value, walk)
 
 
-def _attributes(unit: Unit, chain: tuple[str, ...], at: int, value: Any, walk: "Walk") -> None:
+def _attributes(unit: Unit, chain: tuple[str, ...], at: int, value: Any, walk: Reader) -> None:
     """Of `args.width`, only `width` counts: the code sees nothing else of `args`."""
     while at + 1 < len(chain) and _is_plain_attribute(value, chain[at + 1]):
         at += 1
@@ -243,7 +226,7 @@ def _data_key(name: str, value: Any) -> str | None:
     return name
 
 
-def _class(unit: Unit, walk: "Walk") -> None:
+def _class(unit: Unit, walk: Reader) -> None:
     cls, ignore = unit.thing, unit.scope.ignore | kind_of(unit.thing).ignored
     namespace = vars(cls)
     if namespace.get("__pydantic_complete__") is False:  # its first use would otherwise change it
@@ -303,7 +286,7 @@ def _registered(cls: type) -> list[type]:
     return sorted(classes, key=lambda found: found.__qualname__)
 
 
-def _module(unit: Unit, walk: "Walk") -> None:
+def _module(unit: Unit, walk: Reader) -> None:
     namespace = unit.thing
     unit.file = os.path.basename(namespace.get("__file__") or "")
     unit.code = names = [name for name in modules.members(namespace) if name not in unit.scope.ignore]

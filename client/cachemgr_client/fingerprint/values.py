@@ -3,7 +3,7 @@
 import collections
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from blake3 import blake3
 
@@ -12,11 +12,9 @@ from .attributes import added_attributes, attribute_of
 from .bytecode import read_code
 from .kinds import Kind, kind_of, named_class, process_global, reduce_value
 from .modules import published_name
+from .reach import Reach
 from .tokens import MISSING, Node, Scope, Token, Unfingerprintable
 from .watch import Watch
-
-if TYPE_CHECKING:
-    from .walk import Walk
 
 # Attributes of library objects that record an address or a cache.
 _INCIDENTAL = {
@@ -44,7 +42,7 @@ _PLAIN_FIELDS = {
 }
 
 
-def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: "Walk") -> Node | Token:
+def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: Reach) -> Node | Token:
     """The node of a value that is not a scalar, or at once its token."""
     cls = type(value)
     if cls is tuple:
@@ -157,8 +155,9 @@ def _partial(value: Any, name: str, scope: Scope, watch: Watch | None) -> Node:
     return Node(("partial", list(keywords)), children, names=[*keywords, "args"])
 
 
-def _instance(value: Any, kind: Kind, name: str, scope: Scope, watch: Watch | None, walk: "Walk") -> Node:
+def _instance(value: Any, kind: Kind, name: str, scope: Scope, watch: Watch | None, walk: Reach) -> Node:
     cls = type(value)
+    walk.instances.setdefault(id(cls), (value, name))
     skipped = scope.ignore | kind.ignored | _INCIDENTAL.get(cls.__module__, frozenset())
     namespace = attribute_of(value, "__dict__")
     state = {}
@@ -222,7 +221,7 @@ def _ruled(value: Any, kind: Kind, scope: Scope) -> Node | Token:
     return Node(("ruled", list(added)), children, names=list(added), copied=True)
 
 
-def _reduced(value: Any, kind: Kind, scope: Scope, walk: "Walk") -> Node | Token:
+def _reduced(value: Any, kind: Kind, scope: Scope, walk: Reach) -> Node | Token:
     cls = type(value)
     if callable(value) and (published := published_name(value)):
         return walk.library_token(published, scope)
