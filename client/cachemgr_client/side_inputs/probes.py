@@ -7,7 +7,7 @@ from collections.abc import Callable
 from cachemgr.cache import Memo
 from cachemgr.digests import digest_of
 from cachemgr_client.file_digests import digest_file
-from cachemgr_client.side_inputs import patterns
+from cachemgr_client.side_inputs import file_probes, patterns
 from cachemgr_client.side_inputs.places import is_virtual
 
 FILE = "file"  # its content
@@ -23,7 +23,7 @@ ENV = "env"  # a variable's value
 ENV_NAMES = "env-names"  # which variables there are
 CWD = "cwd"
 
-PATH_KINDS = frozenset({FILE, FILES, GLOB, LISTING, EXISTS, LINK, SIZE, STATUS, ACCESS})
+PATH_KINDS = frozenset({FILE, FILES, GLOB, LISTING, EXISTS, LINK, SIZE, STATUS, ACCESS}) | file_probes.PATH_KINDS
 
 
 def probe(kind: str, name: str, memo: Memo | None) -> str | None:
@@ -33,6 +33,8 @@ def probe(kind: str, name: str, memo: Memo | None) -> str | None:
             state = _or_absent(lambda path: _content(path, memo), name)
         elif kind == FILES:
             state = _contents(name, memo)
+        elif kind in file_probes.PROBES:
+            state = _or_absent(lambda path: file_probes.PROBES[kind](path, memo), name)
         elif kind in _PROBES:
             state = _or_absent(_PROBES[kind], name)
         else:
