@@ -230,3 +230,12 @@ def test_text_is_compressed_and_noise_is_not():
 
     assert len(text.data) < text.size / 10
     assert noise.size < len(noise.data) < noise.size + 100
+
+
+@pytest.mark.parametrize("odd", [(1,), 2**70, "\ud800", bytearray(b"a")])
+@pytest.mark.parametrize("name", ["b", "another", np.str_("b")])
+def test_a_long_table_comes_back_whatever_turns_up_late_in_it(name, odd):
+    batch = [{"a": n, "b": str(n)} for n in range(700)]
+    batch[600] = {"a": 0, name: odd}
+
+    assert shape(again(batch)) == shape(batch)

@@ -1,14 +1,14 @@
 """Nodes to columns of values. Unless pickle is allowed, a node chooses data and never code."""
 
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice, repeat
+from itertools import accumulate, chain, islice, pairwise, repeat
 from typing import Any
 
-from cachemgr_client.codec import classes, nodes, standard
+from cachemgr_client.codec import classes, nodes, standard, tables
 from cachemgr_client.codec.errors import Unreadable
 from cachemgr_client.codec.nodes import Node
 
-_SEQUENCES = {nodes.TUPLES: tuple, nodes.LISTS: list, nodes.SETS: set, nodes.FROZENSETS: frozenset}
+_SEQUENCES = {nodes.TUPLES: tuple, nodes.SETS: set, nodes.FROZENSETS: frozenset}
 
 
 class Decoder:
@@ -30,12 +30,14 @@ class Decoder:
             case [nodes.ATOMS, list(values)]:
                 return values
             case [nodes.FIELDS, fields]:
-                return list(self._rows(fields))
+                return list(zip(*map(self.column, fields), strict=True))
             case [nodes.ROWS, list(names), fields] if len(names) == len(fields):
-                return list(map(dict, map(zip, repeat(names), self._rows(fields))))
+                return tables.rows_of(names, list(map(self.column, fields)))
             case [nodes.DICTS, lengths, keys, held]:
                 keys = self.column(keys)
                 return _cut(dict, zip(keys, self.column(held), strict=True), len(keys), lengths)
+            case [nodes.LISTS, lengths, elements]:
+                return _slices(self.column(elements), lengths)
             case [tag, lengths, elements] if tag in _SEQUENCES:
                 elements = self.column(elements)
                 return _cut(_SEQUENCES[tag], iter(elements), len(elements), lengths)
@@ -62,9 +64,6 @@ class Decoder:
                 return list(_pickling().loads(data, self._classes))
         raise Unreadable("the records are damaged: a column is of no known kind")
 
-    def _rows(self, fields: list[Node]) -> Iterator[tuple[Any, ...]]:
-        return zip(*map(self.column, fields), strict=True)
-
     def _column_of(self, kind: type, node: Node) -> list[Any]:
         """A column to be iterated over in turn, where a `range` in its place could take for ever."""
         values = self.column(node)
@@ -85,6 +84,12 @@ class Decoder:
 def _cut(kind: Any, elements: Iterator[Any], count: int, lengths: list[int]) -> list[Any]:
     _expect(sum(lengths) == count)
     return list(map(kind, map(islice, repeat(elements), lengths)))
+
+
+def _slices(elements: list[Any], lengths: list[int]) -> list[list[Any]]:
+    bounds = [0, *accumulate(lengths)]
+    _expect(bounds[-1] == len(elements) and min(lengths, default=0) >= 0)
+    return [elements[start:end] for start, end in pairwise(bounds)]
 
 
 def _expect(condition: bool) -> None:

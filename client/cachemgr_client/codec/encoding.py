@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from cachemgr_client.codec import classes, nodes, standard
-from cachemgr_client.codec.nodes import NeedsPickle, Node, Traits
+from cachemgr_client.codec import classes, nodes, standard, tables
+from cachemgr_client.codec.nodes import NeedsPickle, Packed, Traits, packed
 
 _SEQUENCES: dict[type, int] = {
     tuple: nodes.TUPLES,
@@ -51,21 +51,21 @@ class Encoder:
         """The body and buffers for a column of records, or for the columns of their fields."""
         roots = [self._root(column) for column in columns]
         buffers, self._buffers = self._buffers, []
-        return nodes.pack(roots[0] if len(roots) == 1 else [nodes.FIELDS, roots]), buffers
+        return b"".join(roots[0] if len(roots) == 1 else packed(nodes.FIELDS, packed(*roots))), buffers
 
-    def _root(self, values: list[Any]) -> Node:
+    def _root(self, values: list[Any]) -> Packed:
         self._columns = 0
         kept = len(self._buffers)
         try:
             return self._column(values, 0)
         except (_Tangled, RecursionError):
             del self._buffers[kept:]
-        return [nodes.PICKLED, self._dumps(values)]
+        return packed(nodes.PICKLED, self._dumps(values))
 
-    def _column(self, values: list[Any], depth: int) -> Node:
+    def _column(self, values: list[Any], depth: int) -> Packed:
         kinds = set(map(type, values))
         if kinds <= nodes.ATOM_TYPES:
-            return [nodes.ATOMS, values]
+            return packed(nodes.ATOMS, values)
         self._columns += 1
         if depth > _MAX_DEPTH or self._columns > _MAX_COLUMNS:
             raise _Tangled
@@ -76,9 +76,9 @@ class Encoder:
             return self._of_one_type(kinds.pop(), values, depth + 1)
         except NeedsPickle:
             del self._buffers[kept:]
-        return [nodes.PICKLED, self._dumps(values)]
+        return packed(nodes.PICKLED, self._dumps(values))
 
-    def _mixed(self, values: list[Any], depth: int) -> Node:
+    def _mixed(self, values: list[Any], depth: int) -> Packed:
         kinds = list(map(type, values))
         others = [kind for kind in dict.fromkeys(kinds) if kind not in nodes.ATOM_TYPES]
         numbers = dict.fromkeys(nodes.ATOM_TYPES, 0) | {kind: n for n, kind in enumerate(others, 1)}
@@ -86,9 +86,9 @@ class Encoder:
         groups: list[list[Any]] = [[] for _ in range(len(others) + 1)]
         for choice, value in zip(choices, values, strict=True):
             groups[choice].append(value)
-        return [nodes.MIXED, choices, [self._column(group, depth) for group in groups]]
+        return packed(nodes.MIXED, choices, packed(*(self._column(group, depth) for group in groups)))
 
-    def _of_one_type(self, kind: type, values: list[Any], depth: int) -> Node:
+    def _of_one_type(self, kind: type, values: list[Any], depth: int) -> Packed:
         if kind is dict:
             return self._dicts(values, depth)
         if kind in _SEQUENCES:
@@ -100,7 +100,7 @@ class Encoder:
             _refuse_repeats(values, [1] * len(values), _MAX_REPEATS)
         if standard.is_standard(kind):
             parts = list(map(standard.parts_of(kind), values))
-            return [nodes.STANDARD, kind.__name__, self._sequences(tuple, parts, depth)]
+            return packed(nodes.STANDARD, kind.__name__, self._sequences(tuple, parts, depth))
         if kind in self._names:
             return self._instances(kind, values, depth)
         numpy = sys.modules.get("numpy")
@@ -109,36 +109,40 @@ class Encoder:
         from cachemgr_client.codec import arrays
 
         if kind is not numpy.ndarray:
-            return [nodes.SCALARS, self._column(arrays.scalars_as_arrays(kind, values), depth)]
+            return packed(nodes.SCALARS, self._column(arrays.scalars_as_arrays(kind, values), depth))
         parts = [arrays.take_apart(array, self._buffers) for array in values]
-        return [nodes.ARRAYS, self._column(parts, depth)]
+        return packed(nodes.ARRAYS, self._column(parts, depth))
 
-    def _sequences(self, kind: type, values: list[Any], depth: int) -> Node:
+    def _sequences(self, kind: type, values: list[Any], depth: int) -> Packed:
         lengths = _lengths(values, depth)
         if kind is set or kind is frozenset:
             values = [self._in_order(members, depth) for members in values]
         elements = list(chain.from_iterable(values))
-        if kind is tuple and _is_table(lengths, depth):
-            return [nodes.FIELDS, self._fields(elements, lengths[0], depth)]
-        return [_SEQUENCES[kind], lengths, self._column(elements, depth)]
+        width = lengths[0]
+        if kind is tuple and _is_table(len(values), width, depth) and lengths.count(width) == len(values):
+            fields = [self._column(elements[position::width], depth) for position in range(width)]
+            return packed(nodes.FIELDS, packed(*fields))
+        return packed(_SEQUENCES[kind], lengths, self._column(elements, depth))
 
-    def _dicts(self, values: list[dict[Any, Any]], depth: int) -> Node:
+    def _dicts(self, values: list[dict[Any, Any]], depth: int) -> Packed:
+        names = list(values[0])
+        if _is_table(len(values), len(names), depth):
+            if len(values) * len(names) > _most_repeats(depth):
+                _lengths(values, depth)
+            if (columns := tables.columns_of(values, names)) is not None:
+                fields = [each if isinstance(each, Packed) else self._column(each, depth) for each in columns]
+                return packed(nodes.ROWS, names, packed(*fields))
         lengths = _lengths(values, depth)
+        if len(values) >= _MIN_ROWS and (atoms := tables.atoms_of(values, sum(lengths))):
+            return packed(nodes.DICTS, lengths, *atoms)
         keys = list(chain.from_iterable(values))
         held = list(chain.from_iterable(map(dict.values, values)))
-        if _is_table(lengths, depth) and set(map(type, keys)) == {str}:
-            names = keys[: lengths[0]]
-            if keys == names * len(values):
-                return [nodes.ROWS, names, self._fields(held, len(names), depth)]
-        return [nodes.DICTS, lengths, self._column(keys, depth), self._column(held, depth)]
+        return packed(nodes.DICTS, lengths, self._column(keys, depth), self._column(held, depth))
 
-    def _fields(self, elements: list[Any], width: int, depth: int) -> list[Node]:
-        return [self._column(elements[position::width], depth) for position in range(width)]
-
-    def _instances(self, kind: type, values: list[Any], depth: int) -> Node:
+    def _instances(self, kind: type, values: list[Any], depth: int) -> Packed:
         tag = classes.tag_of(kind)
         if tag == nodes.ENUMS:
-            content = classes.member_names(kind, values)
+            content: Any = classes.member_names(kind, values)
         elif tag == nodes.DATACLASSES:
             content = self._dicts(classes.states_of(kind, values), depth)
         elif tag == nodes.NAMED_TUPLES:
@@ -146,7 +150,7 @@ class Encoder:
         else:
             raise NeedsPickle
         self.traits.classes = True
-        return [tag, self._names[kind], content]
+        return packed(tag, self._names[kind], content)
 
     def _in_order(self, members: set[Any], depth: int) -> list[Any]:
         """A set's members in an order that owes nothing to the hash seed."""
@@ -158,23 +162,22 @@ class Encoder:
             columns = self._columns  # a large set is not a tangle
             node = self._column([member], depth)
             self._columns = columns
-            return nodes.pack(node)
+            return b"".join(node)
 
         return sorted(members, key=encoded)
 
 
-def _is_table(lengths: list[int], depth: int) -> bool:
-    return (
-        len(lengths) >= _MIN_ROWS
-        and depth <= _MAX_FIELD_DEPTH
-        and 0 < lengths[0] <= _MAX_FIELDS
-        and lengths.count(lengths[0]) == len(lengths)
-    )
+def _is_table(rows: int, width: int, depth: int) -> bool:
+    return rows >= _MIN_ROWS and depth <= _MAX_FIELD_DEPTH and 0 < width <= _MAX_FIELDS
+
+
+def _most_repeats(depth: int) -> int:
+    return _MAX_REPEATS_NEAR_TOP if depth <= 3 else _MAX_REPEATS
 
 
 def _lengths(containers: list[Any], depth: int) -> list[int]:
     lengths = list(map(len, containers))
-    _refuse_repeats(containers, lengths, _MAX_REPEATS_NEAR_TOP if depth <= 3 else _MAX_REPEATS)
+    _refuse_repeats(containers, lengths, _most_repeats(depth))
     return lengths
 
 

@@ -33,6 +33,7 @@ PICKLED = 15  # a pickled list
 
 ATOM_TYPES = frozenset({type(None), bool, int, float, str, bytes})
 _BIG_INT = 0
+_BYTES = [bytes([byte]) for byte in range(256)]
 
 FACTORIES: dict[str | None, type | None] = {None: None} | {
     kind.__name__: kind
@@ -56,13 +57,40 @@ class NeedsPickle(Exception):
     """A value of a known type is in a state that its plain encoding would lose."""
 
 
-def pack(node: Node) -> bytes:
-    packed: bytes
+class Packed(list[bytes]):
+    """A node, or any list, as runs of bytes that are yet to be joined."""
+
+
+def packed(*parts: Any) -> Packed:
+    """A list of the parts, of which some are packed already. A number among them is a tag."""
+    runs = Packed([list_header(len(parts))])
+    for part in parts:
+        if type(part) is Packed:
+            runs += part
+        else:
+            runs.append(_BYTES[part] if type(part) is int else pack(part))
+    return runs
+
+
+def list_header(length: int) -> bytes:
+    if length < 16:
+        return _BYTES[0x90 | length]
+    header: bytes = msgpack.Packer(buf_size=8).pack_array_header(length)
+    return header
+
+
+def pack_elements(values: list[Any]) -> bytes:
+    """Without the list's header."""
+    return pack(values)[len(list_header(len(values))) :]
+
+
+def pack(plain: Any) -> bytes:
+    data: bytes
     try:
-        packed = msgpack.packb(node, default=_pack_big_int)
+        data = msgpack.Packer(default=_pack_big_int, buf_size=1024).pack(plain)
     except UnicodeEncodeError:  # naming an error handler makes every string slower to pack
-        packed = msgpack.packb(node, default=_pack_big_int, unicode_errors="surrogatepass")
-    return packed
+        data = msgpack.packb(plain, default=_pack_big_int, unicode_errors="surrogatepass")
+    return data
 
 
 def unpack(body: bytes | memoryview) -> Node:
