@@ -9,6 +9,7 @@ ENV PATH="/opt/cachemgr/bin:$PATH" CACHEMGR_DIR=/data
 USER 10001
 VOLUME /data
 EXPOSE 8765
+# urllib3, unlike urllib, ignores the proxy variables that Docker may pass in.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
-    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/readyz')"]
+    CMD ["python", "-c", "import urllib3, sys; sys.exit(urllib3.request('GET', 'http://127.0.0.1:8765/readyz').status != 200)"]
 CMD ["cachemgr", "serve", "--host", "0.0.0.0"]

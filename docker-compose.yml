@@ -4,6 +4,7 @@ name: cachemgr
 services:
   manager:
     build: .
+    hostname: manager  # It names the catalog of runs, which a new container then keeps.
     command: [cachemgr, serve, --host, 0.0.0.0, --redis, "redis://redis:6379/0", --store, /data]
     environment:
       CACHEMGR_ADMIN_TOKENS: "${CACHEMGR_ADMIN_TOKENS:?set it to name:secret, for instance in .env}"
@@ -15,7 +16,7 @@ services:
     volumes:
       - items:/data
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/readyz')"]
+      test: [CMD, python, -c, "import urllib3, sys; sys.exit(urllib3.request('GET', 'http://127.0.0.1:8765/readyz').status != 200)"]
       interval: 10s
       timeout: 5s
       start_period: 60s

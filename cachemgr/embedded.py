@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from cachemgr.cache import Memo
 from cachemgr.filing import StoredItems
+from cachemgr.history import History, open_history
 from cachemgr.index.memo import SqliteMemo
 from cachemgr.index.sqlite import SqliteIndex, SqliteLeases
-from cachemgr.index.sqlite_history import SqliteHistory
 from cachemgr.manager import Manager
 from cachemgr.store.disk import DiskStore
 
@@ -33,10 +33,10 @@ def _folder(dir: str) -> str:
 
 
 @lru_cache(maxsize=8)
-def _parts(folder: str) -> tuple[SqliteIndex, SqliteHistory, DiskStore]:
+def _parts(folder: str) -> tuple[SqliteIndex, History, DiskStore]:
     store = DiskStore(folder)
     index = SqliteIndex(os.path.join(folder, "index.sqlite"), StoredItems(store))
-    return index, SqliteHistory(os.path.join(folder, "history.sqlite")), store
+    return index, open_history(folder), store
 
 
 @lru_cache(maxsize=8)

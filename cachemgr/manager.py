@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cachemgr.errors import UnavailableError
-from cachemgr.index import Entry, Index, Leases, RunHistory
+from cachemgr.history import History
+from cachemgr.index import Entry, Index, Leases
 from cachemgr.item import PACK_PREFIX, Departure, Item
 from cachemgr.items import Items
 from cachemgr.rows.pack_item import may_be_pack, table_origin
@@ -35,7 +36,7 @@ class Manager(Items):
         self,
         index: Index,
         leases: Leases,
-        history: RunHistory,
+        history: History,
         store: DiskStore,
         max_size: int,
         *,

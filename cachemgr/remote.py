@@ -14,13 +14,13 @@ from cachemgr.cache import MAX_LOOKUP_ORIGINS
 from cachemgr.description import Operation
 from cachemgr.digests import digest_bytes
 from cachemgr.errors import DamagedItemError, MissingItemError, UnansweredError
-from cachemgr.index import MAX_RUNS
+from cachemgr.history.remote import request_batches
 from cachemgr.item import MAX_ITEM_BYTES, Departure, Item
 from cachemgr.matching import by_origin
-from cachemgr.records import pack, run_from_dict, run_to_dict, unpack, unpack_item
+from cachemgr.records import pack, run_from_dict, unpack, unpack_item
 from cachemgr.rows.remote import RemoteRows
 from cachemgr.rows.row import FoundRow, Row, Terms
-from cachemgr.run_record import RunRecord
+from cachemgr.run_record import MAX_RUNS, RunRecord
 from cachemgr.transport import RefusedError, Transport
 from cachemgr.upkeep import Pruned, Selection, Stats, Verified
 from cachemgr.wire import (
@@ -197,7 +197,7 @@ class RemoteManager:
     def record_runs(self, runs: Sequence[RunRecord]) -> int:
         return sum(
             self._ask("POST", "/v1/runs", lambda answer: int(answer["new"]), body={"runs": batch})
-            for batch in batches(list(map(run_to_dict, runs)), _RUNS_PER_REQUEST)
+            for batch in request_batches(runs)
         )
 
     def runs(

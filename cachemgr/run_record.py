@@ -1,8 +1,9 @@
 """What history keeps of one run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+MAX_RUNS = 500_000
 LAST_DATE = 2e11
 """In seconds since 1970. A later time was meant as milliseconds."""
 
@@ -56,7 +57,7 @@ class RunError:
 class FileOutcomes:
     path: str
     outcomes: tuple[tuple[str, int], ...]
-    """Its splits in order, as in `RunRecord.outcomes`, with `unfinished` for those that a run never served."""
+    """Its splits in order, as in `RunRecord.outcomes`, with `unfinished` for those never served."""
 
 
 @dataclass(frozen=True)
@@ -106,3 +107,17 @@ class RunRecord:
     @property
     def saved_seconds(self) -> float:
         return self.avoided_seconds - self.overhead_seconds
+
+    @property
+    def reuse(self) -> tuple[int, int, int]:
+        """The exact, subset and computed splits that count in hit rates.
+
+        A job that stopped has none: its hits come first, so it would pass for one that reused everything.
+        """
+        if self.status != "succeeded" and self.kind != "calls":
+            return 0, 0, 0
+        return self.splits_exact, self.splits_subset, self.splits_computed
+
+    def shareable(self) -> "RunRecord":
+        """Without what must stay on the host that ran the job."""
+        return replace(self, error=replace(self.error, message="")) if self.error else self

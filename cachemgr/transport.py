@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode, urlsplit
 
 import urllib3
-from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError
+from urllib3.exceptions import HTTPError, NewConnectionError, ProtocolError, ProxyError
 
 from cachemgr.errors import InputError, UnansweredError, UnavailableError
 from cachemgr.records import pack, unpack
@@ -24,10 +24,41 @@ class RefusedError(UnavailableError):
         self.status = status
 
 
-@lru_cache(maxsize=1)
-def _pool(process: int) -> urllib3.PoolManager:
+@lru_cache(maxsize=4)
+def _pool(process: int, proxy: str) -> urllib3.PoolManager:
     """A forked process must not share its parent's connections."""
-    return urllib3.PoolManager(maxsize=8, retries=False)
+    if not proxy:
+        return urllib3.PoolManager(maxsize=8, retries=False)
+    try:
+        url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        headers = urllib3.make_headers(proxy_basic_auth=url.auth and unquote(url.auth, "latin-1"))
+        return urllib3.ProxyManager(
+            url._replace(auth=None).url, proxy_headers=headers, maxsize=8, retries=False
+        )
+    except ValueError:  # Its message may quote a password.
+        raise UnavailableError("HTTP_PROXY and HTTPS_PROXY must be URLs such as http://HOST:3128") from None
+
+
+def _variable(name: str) -> str:
+    """As in curl, the lower-case spelling wins."""
+    return os.environ.get(name, os.environ.get(name.upper(), "")).strip()
+
+
+def _proxy_for(url: str) -> str:
+    """The environment's proxy for this server, or nothing."""
+    scheme, _, rest = url.partition("://")
+    if not (proxy := _variable(f"{scheme.lower()}_proxy")):
+        return ""
+    from ipaddress import ip_address, ip_network
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    exempt = _variable("no_proxy")
+    # The standard library matches names, but not a range such as 10.0.0.0/8, nor an IPv6 address.
+    for entry in exempt.split(","):
+        with suppress(ValueError):
+            if ip_address(urlsplit(url).hostname or "") in ip_network(entry.strip(), strict=False):
+                return ""
+    return "" if proxy_bypass_environment(rest.partition("/")[0], {"no": exempt}) else proxy
 
 
 class Transport:
@@ -37,6 +68,7 @@ class Transport:
         """Without any password, since messages show it."""
         if token and not (token.isascii() and token.isprintable()):
             raise InputError("a token may hold only printable ASCII characters")
+        self._proxy = _proxy_for(self.url)
         self._headers = {"Accept": MSGPACK} | ({"Authorization": f"Bearer {token}"} if token else {})
 
     def call(
@@ -63,7 +95,7 @@ class Transport:
         """A successful response, still unread."""
 
         def send() -> urllib3.BaseHTTPResponse:
-            return _pool(os.getpid()).urlopen(
+            return _pool(os.getpid(), self._proxy).urlopen(
                 method,
                 self.url + path,
                 body=body,
@@ -90,6 +122,10 @@ class Transport:
             finally:
                 response.close()
                 response.release_conn()
+        except ProxyError as error:
+            raise UnavailableError(
+                f"cannot reach {self.url} through the proxy: {error.original_error}"
+            ) from None
         except NewConnectionError as error:
             raise UnavailableError(f"cannot connect to {self.url}: {error.__cause__ or error}") from None
         except urllib3.exceptions.TimeoutError:
@@ -110,4 +146,6 @@ class Transport:
         if response.headers.get("Content-Type") == MSGPACK:
             detail = unpack(response.read(_MAX_REFUSAL_BYTES))["detail"]
         hint = "; set CACHEMGR_TOKEN" if response.status == 401 else ""
+        if self._proxy and response.headers.get("Content-Type") != MSGPACK:
+            hint += " (through a proxy, which NO_PROXY can exempt it from)"
         return RefusedError(f"{self.url} answered {response.status}: {detail}{hint}", response.status)

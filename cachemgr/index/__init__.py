@@ -10,10 +10,8 @@ from typing import NamedTuple, Protocol
 from cachemgr.digests import digest_bytes
 from cachemgr.item import Departure
 from cachemgr.records import text_bytes
-from cachemgr.run_record import RunRecord
 from cachemgr_estimator.eviction import Standing
 
-MAX_RUNS = 500_000
 MAX_DEPARTURES = 100_000
 ABANDONED_LEASE_SECONDS = 3600
 
@@ -109,11 +107,3 @@ class Leases(Protocol):
     def release(self, keys: Sequence[str], holder: str) -> None: ...
 
     def held(self, keys: Sequence[str], now: float) -> set[str]: ...
-
-
-class RunHistory(Protocol):
-    def record(self, runs: Sequence[RunRecord]) -> int: ...
-
-    def runs(
-        self, job: str | None, writer: str | None, since: float | None, limit: int | None
-    ) -> list[RunRecord]: ...

@@ -1,4 +1,4 @@
--- Every change to the Redis index, leases and history, so that each is atomic across server processes.
+-- Every change to the Redis index and leases, so that each is atomic across server processes.
 -- ARGV: the namespace, the function's name, whether the index must have been reconciled, its arguments.
 --
 --   prefix:<digest>  hash   origin id -> the entries of its variants, joined
@@ -18,7 +18,6 @@ local call, space, FIRST = redis.call, ARGV[1], 4
 local places, keys = space .. "places", space .. "keys"
 local expiry, ranks, priority = space .. "expiry", space .. "ranks", space .. "priority"
 local usage, departures, departed = space .. "usage", space .. "departures", space .. "departed"
-local runs = space .. "runs"
 local DIGEST, ORIGIN, KEY_OFFSET = 64, 32, 12
 local unpack = unpack or table.unpack
 local run = {}
@@ -215,34 +214,6 @@ function run.renew() return each_lease(function(ours) return ours end) end
 function run.release() return each_lease(function(ours, _, lease) return ours and call("DEL", lease) end) end
 
 function run.held() return each_lease(function(_, held) return held end) end
-
--- A run is in `runs` by id, and in each of the lists named in `runs:lists`, by its start.
-local function forget_run(id)
-  for list in (call("HGET", runs .. ":lists", id) or ""):gmatch("%S+") do call("ZREM", runs .. ":" .. list, id) end
-  call("HDEL", runs .. ":lists", id)
-  call("HDEL", runs, id)
-end
-
-function run.record_runs()
-  local new = 0
-  refuse_if_full()
-  for at = FIRST + 1, #ARGV, 4 do
-    local id, started, lists, record = unpack(ARGV, at, at + 3)
-    new = new + 1 - call("HEXISTS", runs, id)
-    forget_run(id)
-    call("HSET", runs, id, record)
-    call("HSET", runs .. ":lists", id, lists)
-    for list in lists:gmatch("%S+") do call("ZADD", runs .. ":" .. list, started, id) end
-  end
-  for _, id in ipairs(call("ZRANGE", runs .. ":all", 0, "-" .. ARGV[FIRST])) do forget_run(id) end
-  return new
-end
-
-function run.runs()
-  local list, since, offset, count = unpack(ARGV, FIRST, FIRST + 3)
-  local ids = call("ZREVRANGEBYSCORE", runs .. ":" .. list, "+inf", since, "LIMIT", offset, count)
-  return #ids > 0 and call("HMGET", runs, unpack(ids)) or {}
-end
 
 if ARGV[3] == "1" and call("HEXISTS", usage, "reconciled") == 0 then
   return redis.error_reply("UNRECONCILED the index has not been compared with the store")

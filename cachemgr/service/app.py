@@ -1,5 +1,6 @@
 """The application: its routers, and how errors become replies."""
 
+from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import version
 
@@ -12,6 +13,8 @@ from cachemgr.errors import DamagedItemError, InputError, MissingItemError, Unav
 from cachemgr.manager import Manager
 from cachemgr.service import items, leases, metrics, reports, runs, upkeep, uploads
 from cachemgr.service.dashboard import routes as dashboard
+from cachemgr.service.dashboard.rendering import problem
+from cachemgr.service.dashboard.sessions import Sessions
 from cachemgr.service.guard import SameSiteOnly
 from cachemgr.service.negotiation import reply
 from cachemgr.service.tokens import Tokens
@@ -26,7 +29,7 @@ _STATUSES = {
 }
 
 
-def create_app(manager: Manager, tokens: Tokens) -> FastAPI:
+def create_app(manager: Manager, tokens: Tokens, session_seconds: float) -> FastAPI:
     # The interactive pages are left out: they load their scripts from another site.
     app = FastAPI(
         title="cachemgr",
@@ -37,6 +40,7 @@ def create_app(manager: Manager, tokens: Tokens) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.manager, app.state.tokens = manager, tokens
+    app.state.sessions = Sessions(manager.store.folder, tokens, session_seconds)
     for module in _MODULES:
         app.include_router(module.router)
     for kind, status in _STATUSES.items():
@@ -49,12 +53,24 @@ def create_app(manager: Manager, tokens: Tokens) -> FastAPI:
     return app
 
 
+def _refusal(
+    request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    """A page for a browser that has strayed, and data for a program."""
+    if "text/html" not in request.headers.get("accept", "") or request.url.path.startswith("/v1/"):
+        return reply(request, {"detail": detail}, status, headers)
+    message = "There is no such page." if status in (404, 405) else f"{detail[:1].upper()}{detail[1:]}."
+    response = problem(request, status, message)
+    response.headers.update(headers or {})
+    return response
+
+
 async def _failed(status: int, request: Request, error: Exception) -> Response:
-    return reply(request, {"detail": str(error)}, status)
+    return _refusal(request, status, str(error))
 
 
 async def _refused(request: Request, error: HTTPException) -> Response:
-    return reply(request, {"detail": error.detail}, error.status_code, error.headers)
+    return _refusal(request, error.status_code, error.detail, error.headers)
 
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:

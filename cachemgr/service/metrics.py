@@ -12,12 +12,12 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cachemgr.errors import UnavailableError
+from cachemgr.history.savings import savings_of
+from cachemgr.history.selection import RunSelection
+from cachemgr.history.sums import Sums, overall
 from cachemgr.manager import Manager
-from cachemgr.savings import costs_of
 from cachemgr.service.access import Reader
 from cachemgr.service.negotiation import new_router
-from cachemgr.service.throttle import Throttle
-from cachemgr_estimator.savings import Savings, sum_savings
 
 router = new_router()
 
@@ -71,12 +71,11 @@ class _Timed:
 class _CacheCollector(Collector):
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
-        self._throttle = Throttle[Savings]()
 
     def collect(self) -> Iterator[Metric]:
         try:
             stats = self._manager.stats()
-            saved = self._throttle.get(None, lambda: sum_savings(costs_of(self._manager.runs())[0]))
+            sums = self._manager.history.catalog.sums(RunSelection())
         except UnavailableError:
             stats = None  # The requests' metrics matter most just when the index is down.
         yield GaugeMetricFamily("cachemgr_index_up", "Whether the index answers.", stats is not None)
@@ -84,12 +83,14 @@ class _CacheCollector(Collector):
             yield GaugeMetricFamily("cachemgr_items", "Items stored.", stats.items)
             yield GaugeMetricFamily("cachemgr_bytes", "Bytes stored.", stats.bytes)
             yield GaugeMetricFamily("cachemgr_max_bytes", "The size limit.", stats.max_size)
-            yield from _of_runs(saved)
+            yield from _of_runs(sums)
 
 
-def _of_runs(saved: Savings) -> Iterator[Metric]:
+def _of_runs(sums: Sums) -> Iterator[Metric]:
+    saved = savings_of(sums)
     for name, meaning, value in (
         ("runs", "Recorded runs.", saved.runs),
+        ("failed_runs", "Runs that failed or were killed.", overall(sums).stopped),
         ("compute_seconds", "Compute time spent.", saved.compute_seconds),
         ("avoided_seconds", "Compute time that reused items had cost.", saved.avoided_seconds),
         ("overhead_seconds", "What the cache itself cost.", saved.overhead_seconds),

@@ -1,9 +1,11 @@
 """Bodies in msgpack or JSON. A router made by `new_router` takes both, and `reply` gives either."""
 
+import io
 import json
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
+import msgpack
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.routing import APIRoute
 
@@ -13,6 +15,10 @@ from cachemgr.service.schemas import Refusal
 from cachemgr.wire import JSON, MAX_BODY_BYTES, MSGPACK
 
 _MSGPACK_NAMES = (MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
+# A value takes as little as a byte in a body, and about a hundred once it is decoded.
+_MOST_VALUES = 750_000
+# The first bytes of msgpack's containers.
+_MAPS, _ARRAYS = frozenset({*range(0x80, 0x90), 0xDE, 0xDF}), frozenset({*range(0x90, 0xA0), 0xDC, 0xDD})
 
 
 def new_router() -> APIRouter:
@@ -30,10 +36,32 @@ def reply(
 
 def decode(body: bytes, *, as_json: bool) -> Any:
     try:
+        if len(body) > _MOST_VALUES and (_json_values if as_json else _msgpack_values)(body) > _MOST_VALUES:
+            raise HTTPException(413, f"the body is too large: the limit is {_MOST_VALUES:,} keys and values")
         return json.loads(body) if as_json else unpack(body)
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, IndexError, RecursionError, msgpack.UnpackException) as error:
         cause = f": {error}" if isinstance(error, json.JSONDecodeError) else ""
         raise HTTPException(400, f"the body is not valid {'JSON' if as_json else 'msgpack'}{cause}") from None
+
+
+def _json_values(body: bytes) -> int:
+    """Too many, if text holds these marks as well."""
+    return sum(map(body.count, b",:[{"))
+
+
+def _msgpack_values(body: bytes) -> int:
+    """Without building any, and only until they are too many."""
+    unpacker, announced, passed = msgpack.Unpacker(io.BytesIO(body)), 1, 0
+    while passed < announced <= _MOST_VALUES:
+        first = body[unpacker.tell()]
+        if first in _MAPS:
+            announced += 2 * unpacker.read_map_header()
+        elif first in _ARRAYS:
+            announced += unpacker.read_array_header()
+        else:
+            unpacker.skip()
+        passed += 1
+    return announced
 
 
 def check_body_size(size: int) -> None:
@@ -59,15 +87,15 @@ class _DecodedRequest(Request):
 
 async def _decoded(request: Request) -> Request:
     check_body_size(int(request.headers.get("content-length", 0)))
-    body = bytearray()
+    received = io.BytesIO()
     async for chunk in request.stream():
-        body += chunk
-        check_body_size(len(body))
+        received.write(chunk)
+        check_body_size(received.tell())
+    body = received.getvalue()
     kind = request.headers.get("content-type", JSON).partition(";")[0].strip().lower()
     if body and kind != JSON and kind not in _MSGPACK_NAMES:
         raise HTTPException(415, f"the Content-Type must be {JSON} or {MSGPACK}")
-    encoded = bytes(body)
-    return _DecodedRequest(request, encoded, decode(encoded, as_json=kind == JSON) if body else None)
+    return _DecodedRequest(request, body, decode(body, as_json=kind == JSON) if body else None)
 
 
 class _NegotiatingRoute(APIRoute):

@@ -7,7 +7,8 @@ from fastapi import Query, Request, Response
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StrictFloat
 
 from cachemgr import forecasts
-from cachemgr.savings import savings, start_of
+from cachemgr.history.savings import savings_report
+from cachemgr.history.selection import RunSelection, start_of
 from cachemgr.service.access import Reader, Served
 from cachemgr.service.negotiation import new_router, reply
 from cachemgr.service.schemas import Body, Since
@@ -59,8 +60,8 @@ def get_savings(
     price: Annotated[float | None, Query(gt=0, allow_inf_nan=False, description="Of a core-hour.")] = None,
 ) -> Response:
     """Net compute time saved: in all, and by job, operation and day."""
-    runs = manager.runs(job=job, writer=writer, since=None if since is None else start_of(since))
-    return reply(request, savings(runs, price))
+    selection = RunSelection(job, writer, None if since is None else start_of(since))
+    return reply(request, savings_report(manager.history.catalog, selection, price))
 
 
 @router.post("/v1/estimate", response_model=Estimate)

@@ -2,11 +2,14 @@
 
 import gc
 import socket
+import threading
+from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
 
 from cachemgr.errors import InputError, UnavailableError
+from cachemgr.manager import Manager
 from cachemgr.service.guard import is_loopback
 from cachemgr.service.tokens import Role, Tokens
 
@@ -33,6 +36,12 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def _catalog_runs(manager: Manager) -> None:
+    """After an upgrade this is the migration, and jobs are served meanwhile."""
+    with suppress(UnavailableError):  # The first reader tries again, and reports it.
+        manager.history.catalog.catch_up()
+
+
 def serve(app: FastAPI, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app,
@@ -43,4 +52,5 @@ def serve(app: FastAPI, listener: socket.socket) -> None:
         headers=[("X-Content-Type-Options", "nosniff")],
     )
     gc.freeze()  # Otherwise large lookups keep setting off collections that walk every imported module.
+    threading.Thread(target=_catalog_runs, args=[app.state.manager], daemon=True).start()
     uvicorn.Server(config).run([listener])

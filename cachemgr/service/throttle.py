@@ -1,4 +1,4 @@
-"""Summaries read the whole history or index, and a scraper or an open page asks for them again and again."""
+"""For a summary that reads the whole index, which open pages ask for again and again."""
 
 import threading
 import time

@@ -33,6 +33,10 @@ class Caller:
     role: Role
 
 
+def digest_token(token: bytes) -> bytes:
+    return blake3(token).digest()
+
+
 class Tokens:
     """False when there are none."""
 
@@ -49,13 +53,16 @@ class Tokens:
                     )
                 caller = Caller(name or f"{role.word}-{number}", role)
                 # People paste the whole entry as often as its secret.
-                self._callers += [(blake3(os.fsencode(form)).digest(), caller) for form in (secret, entry)]
+                self._callers += [(digest_token(os.fsencode(form)), caller) for form in (secret, entry)]
 
     def __bool__(self) -> bool:
         return bool(self._callers)
 
+    def digests(self) -> list[bytes]:
+        return [digest for digest, _ in self._callers]
+
     def caller(self, token: bytes) -> Caller | None:
         """Every token is compared, in constant time. One that has several roles gets the highest."""
-        digest = blake3(token).digest()
+        digest = digest_token(token)
         found = [caller for known, caller in self._callers if hmac.compare_digest(known, digest)]
         return found[-1] if found else None

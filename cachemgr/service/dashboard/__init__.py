@@ -1,1 +1,1 @@
-"""The dashboard: an overview, and a page per run. Everything that it shows comes from this server."""
+"""The dashboard: an overview, lists of jobs and runs, and a page for each."""

@@ -1,36 +1,54 @@
 """What a run's page shows."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-from cachemgr.manager import Manager
 from cachemgr.run_record import RunRecord
+from cachemgr.service.dashboard.charts import prediction_error
+from cachemgr.service.dashboard.graph import lay_out
 
+_OUTCOMES = ("exact", "subset", "computed", "unfinished")
 _MOST_CELLS = 400
+_MOST_STEPS, _MOST_FILES = 1000, 200
 
 
-def find_run(manager: Manager, run_id: str) -> RunRecord | None:
-    """Most links are to recent runs, so those are read first."""
-    for limit in (100, 10_000, None):
-        runs = manager.runs(limit=limit)
-        found = next((run for run in runs if run.id == run_id), None)
-        if found or len(runs) != limit:
-            break
-    return found
+class Splits(NamedTuple):
+    stretches: list[tuple[str, int, int]]
+    """Each an outcome, its first split and how many."""
+    counts: Counter[str]
+
+    @property
+    def total(self) -> int:
+        return self.counts.total()
 
 
 def run_page(run: RunRecord) -> dict[str, Any]:
-    counts = {"exact": run.splits_exact, "subset": run.splits_subset, "computed": run.splits_computed}
-    stretches, first = [], 0
-    for outcome, count in run.outcomes or counts.items():
-        if count > 0 and outcome in counts:
-            stretches.append((outcome, first, count))
-            first += count
-    scored = run.predicted_seconds is not None and run.seconds > 0
+    counted = zip(_OUTCOMES, (run.splits_exact, run.splits_subset, run.splits_computed), strict=False)
+    splits = _splits(run.outcomes or counted)
+    files = [(file.path, _splits(file.outcomes)) for file in run.files[:_MOST_FILES]]
+    listed = sum((each.counts for _, each in files), Counter[str]())
+    steps, graph_width = lay_out(run.steps[:_MOST_STEPS])
     return {
-        "run": run,
-        "counts": counts,
-        "splits": first,
-        "stretches": stretches,
-        "as_cells": first <= _MOST_CELLS,
-        "error": (run.predicted_seconds or 0) / run.seconds - 1 if scored else None,
+        "run": run.shareable(),
+        # A function's other calls go on after one has raised.
+        "stopped": run.status != "succeeded" and run.kind != "calls",
+        "splits": splits,
+        "counts": splits.counts | listed,
+        "files": files,
+        "unlisted": (splits.counts - listed).total() if files else 0,
+        "as_cells": max(listed.total(), splits.total) <= _MOST_CELLS,
+        "steps": steps,
+        "graph_width": graph_width,
+        "error": prediction_error(run),
     }
+
+
+def _splits(outcomes: Iterable[tuple[str, int]]) -> Splits:
+    splits, first = Splits([], Counter()), 0
+    for outcome, count in outcomes:
+        if count > 0 and outcome in _OUTCOMES:
+            splits.stretches.append((outcome, first, count))
+            splits.counts[outcome] += count
+            first += count
+    return splits

@@ -13,6 +13,7 @@ from cachemgr_estimator.units import format_duration
 
 if TYPE_CHECKING:
     from cachemgr.run_record import RunRecord
+    from cachemgr_client.settings import Settings
 
 JobFilter = Annotated[str | None, typer.Option("--job", help="Only runs of this job.")]
 WriterFilter = Annotated[str | None, typer.Option("--writer", help="Only runs of this writer.")]
@@ -50,13 +51,13 @@ def _described(record: "RunRecord") -> dict[str, object]:
 
 
 def _row(record: "RunRecord") -> list[str]:
-    reused = record.splits_exact + record.splits_subset
+    exact, subset, computed = record.reuse
     return [
         record.id if record.kind == "imported" else record.id[:8],
         time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.started)),
         record.job,
         record.status,
-        "" if record.kind == "imported" else f"{reused} of {reused + record.splits_computed}",
+        f"{exact + subset} of {exact + subset + computed}" if any(record.reuse) else "",
         format_duration(record.seconds),
         format_duration(record.saved_seconds),
         record.writer,
@@ -74,25 +75,46 @@ def explain(
     token: Token = None,
 ) -> None:
     """Say why a run did what it did."""
-    from cachemgr_client.cli.caches import open_cache
     from cachemgr_client.report import Report
 
-    cache = open_cache(apply_flags(dir=directory, server=server, token=token), remote)
-    records = cache.runs(job=job, writer=writer, limit=None if run else 1)
-    found = [record for record in records if record.id.startswith(run or "")]
-    found = found or [record for record in records if record.job == run][:1]
+    record = _find(apply_flags(dir=directory, server=server, token=token), remote, run, job, writer)
+    if as_json:
+        print_json(_described(record))
+        return
+    print(Report.of(record))
+    if phases := ", ".join(f"{name} {format_duration(t)}" for name, t in record.phases.items()):
+        print(f"  phases: {printable(phases)}")
+    if record.writer:
+        print(f"  writer: {printable(record.writer)}")
+
+
+def _find(
+    settings: "Settings", remote: bool, run: str | None, job: str | None, writer: str | None
+) -> "RunRecord":
+    """The run whose id starts with `run`, or else the latest of a job that is called so."""
+    from cachemgr_client.cli.caches import open_cache
+
+    found = _with_id(settings, remote, run, job, writer) if run else []
+    if len(found) > 1 and found[0].id != run:
+        raise InputError(f"the ids of several runs start with {run!r}: give more of it")
+    if not found and (not run or job in (None, run)):
+        found = open_cache(settings, remote).runs(job=run or job, writer=writer, limit=1)
     if not found:
         raise InputError(f"no run is called {run!r}: see `cachemgr runs`" if run else "no runs are recorded")
-    if len(found) > 1:
-        raise InputError(f"the ids of {len(found)} runs start with {run!r}: give more of it")
-    if as_json:
-        print_json(_described(found[0]))
-        return
-    print(Report.of(found[0]))
-    if phases := ", ".join(f"{name} {format_duration(t)}" for name, t in found[0].phases.items()):
-        print(f"  phases: {printable(phases)}")
-    if found[0].writer:
-        print(f"  writer: {printable(found[0].writer)}")
+    return found[0]
+
+
+def _with_id(
+    settings: "Settings", remote: bool, start: str, job: str | None, writer: str | None
+) -> list["RunRecord"]:
+    from cachemgr.history.selection import RunSelection
+    from cachemgr_client.cli.caches import open_local, open_server
+
+    if remote:
+        from cachemgr.history.remote import runs_with_id
+
+        return runs_with_id(open_server(settings).transport, start, job, writer)
+    return open_local(settings).history.catalog.with_id(start, RunSelection(job, writer), limit=2)
 
 
 def register(app: typer.Typer) -> None:

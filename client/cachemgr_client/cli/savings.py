@@ -33,7 +33,7 @@ _CSV_COLUMNS = (
 
 
 def _start(text: str) -> float:
-    from cachemgr.savings import start_of
+    from cachemgr.history.selection import start_of
 
     try:
         return start_of(text)
@@ -75,17 +75,17 @@ def savings(
     token: Token = None,
 ) -> None:
     """Show the compute time that the cache saved, less what it cost."""
-    import cachemgr.savings
-    from cachemgr.remote import RemoteManager
-    from cachemgr_client.cli.caches import open_cache
+    from cachemgr.history.savings import savings_report
+    from cachemgr.history.selection import RunSelection
+    from cachemgr_client.cli.caches import open_local, open_server
 
     if json and csv:
         raise typer.BadParameter("give either --json or --csv")
-    cache = open_cache(apply_flags(dir=dir, server=server, token=token), remote)
-    if isinstance(cache, RemoteManager):
-        answer = cache.savings(job=job, writer=writer, since=since, price=price)
+    settings = apply_flags(dir=dir, server=server, token=token)
+    if remote:
+        answer = open_server(settings).savings(job=job, writer=writer, since=since, price=price)
     else:
-        answer = cachemgr.savings.savings(cache.runs(job=job, writer=writer, since=since), price)
+        answer = savings_report(open_local(settings).history.catalog, RunSelection(job, writer, since), price)
     if json:
         print_json(answer)
     elif csv:
@@ -101,7 +101,7 @@ def savings(
 
 
 def _named(answer: Row, group: str) -> list[tuple[str, Row]]:
-    from cachemgr.savings import NOTHING_REUSED
+    from cachemgr.history.savings import NOTHING_REUSED
 
     unnamed = NOTHING_REUSED if group == "operation" else ""
     return [(name or unnamed, row) for name, row in answer[f"by_{group}"].items()]
@@ -157,8 +157,10 @@ def _time(seconds: float) -> str:
 
 
 def _rates(row: Row) -> list[str]:
+    from cachemgr.history.savings import format_share
+
     rates = (row["exact_rate"], row["subset_rate"], row["miss_rate"])
-    return ["-" if rate is None else f"{rate:.0%}" for rate in rates]
+    return ["-" if rate is None else format_share(rate) for rate in rates]
 
 
 def _money(amount: float) -> str:

@@ -7,11 +7,21 @@ import typer
 
 from cachemgr_client.cli.options import Dir, MaxSize, apply_flags
 from cachemgr_client.cli.output import tell
-from cachemgr_estimator.units import format_size
+from cachemgr_estimator.units import format_size, parse_duration
 
 
 def register(app: typer.Typer) -> None:
     app.command()(serve)
+
+
+def _lifetime(text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--session-lifetime") from None
+    if not 1 <= seconds <= 400 * 86_400:
+        raise typer.BadParameter("it must be from 1s to 400d", param_hint="--session-lifetime")
+    return seconds
 
 
 def serve(
@@ -25,6 +35,10 @@ def serve(
         str | None,
         typer.Option(metavar="DIR", envvar="CACHEMGR_STORE", help="Where items are kept, if not in --dir."),
     ] = None,
+    session_lifetime: Annotated[
+        str,
+        typer.Option(metavar="TIME", envvar="CACHEMGR_SESSION_LIFETIME", help="How long a sign-in lasts."),
+    ] = "14d",
     max_size: MaxSize = None,
     directory: Dir = None,
 ) -> None:
@@ -39,7 +53,7 @@ def serve(
     from cachemgr.service.tokens import Tokens
 
     settings = apply_flags(dir=store or directory, max_size=max_size)
-    tokens = Tokens(os.environ)
+    tokens, session_seconds = Tokens(os.environ), _lifetime(session_lifetime)
     with server.listen(host, port, tokens) as listener:
         if redis:
             from cachemgr.shared import open_shared
@@ -47,7 +61,7 @@ def serve(
             manager = open_shared(redis, settings.dir, settings.max_size)
         else:
             manager = open_embedded(settings.dir, settings.max_size)
-        app, items = create_app(manager, tokens), manager.stats().items
+        app, items = create_app(manager, tokens, session_seconds), manager.stats().items
         tell(f"Serving {settings.dir} on {server.url_of(listener)}")
         access = "a token is needed" if tokens else "no tokens, so every user of this machine has full access"
         tell(f"{items:,} items, limit {format_size(settings.max_size)}; {access}")
