@@ -9,9 +9,7 @@ import os
 import pickle
 import py_compile
 import shutil
-import socket
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import threading
@@ -30,6 +28,7 @@ from cachemgr_client.side_inputs import SideInputState, unobserved
 from cachemgr_client.side_inputs.findings import Observed
 from cachemgr_client.side_inputs.observer import Observer
 from cachemgr_client.side_inputs.recording import report
+from observing import is_current, names, observe
 
 
 @pytest.fixture(autouse=True)
@@ -39,21 +38,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("MODEL", "small")
     monkeypatch.delenv("UNSET", raising=False)
     Path("stop.txt").write_text("the")
-
-
-def observe(function, **options):
-    observer = Observer([], **options)
-    with observer:
-        function()
-    return observer.finish()
-
-
-def names(observed):
-    return {side.name for side in observed.side_inputs}
-
-
-def is_current(observed):
-    return SideInputState(None).first_changed(observed.side_inputs) is None
 
 
 def read():
@@ -94,6 +78,7 @@ CHANGES = {
         (lambda: shutil.copy("stop.txt", "copy.txt"), "edit"),
         (lambda: (linecache.clearcache(), linecache.getline("stop.txt", 1)), "edit"),
         (in_pool, "edit"),
+        (lambda: os.close(os.open("../stop.txt", os.O_RDONLY, dir_fd=os.open("rules", os.O_RDONLY))), "edit"),
         (lambda: asyncio.run(asyncio.to_thread(read)), "edit"),
         (read_if_there, "create"),
         (lambda: exists("new.txt"), "create"),
@@ -172,11 +157,9 @@ def test_a_file_read_after_changing_directory_is_named_absolutely():
 
 
 def write_and_append():
-    os.makedirs("rules/sub", exist_ok=True)
-    Path("rules").mkdir(exist_ok=True)
     Path("out.tmp").write_text("a")
-    os.replace("out.tmp", "out.txt")
-    Path("out.txt").read_text()
+    Path("out.tmp").read_text()
+    os.remove("out.tmp")
     with open("stop.txt", "a") as file:
         file.write("b")
 
@@ -213,7 +196,7 @@ def use_the_system():
 
 
 @pytest.mark.parametrize("function", [write_and_append, use_temporary_files, log_and_warn, use_the_system])
-def test_output_and_housekeeping_do_not_count(function):
+def test_scratch_files_logs_and_housekeeping_do_not_count(function):
     assert observe(function) == Observed()
 
 
@@ -259,15 +242,6 @@ def test_a_file_that_changes_during_the_task_is_unstable_even_if_restored():
     assert observed.unstable == "stop.txt"
 
 
-def test_what_cannot_be_tracked_is_named():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        assert observe(lambda: socket.create_connection(server.getsockname()).close()).untracked == (
-            "a socket",
-        )
-    assert observe(lambda: subprocess.run(["true"])) == Observed(untracked=("a subprocess",))
-    assert observe(lambda: sqlite3.connect("a.db").close()).untracked == ("a database",)
-
-
 def test_a_pipe_is_left_for_the_operation_to_read():
     os.mkfifo("pipe")
 
@@ -306,10 +280,10 @@ def test_a_nested_call_reports_what_its_reused_result_depended_on():
 
     def nested_calls():
         with unobserved():
-            report(sides, ["a socket"], expires=20.0)
+            report(sides, ["a pipe"], expires=20.0)
         report((), expires=10.0, unstorable="a cached call raised")
 
-    assert observe(nested_calls) == Observed(sides, ("a socket",), None, 10.0, "a cached call raised")
+    assert observe(nested_calls) == Observed(sides, ("a pipe",), None, 10.0, "a cached call raised")
 
 
 def test_two_versions_of_one_file_in_a_task_are_unstable():

@@ -16,10 +16,17 @@ _IMPORTING = "<frozen importlib._bootstrap>"
 # What these read does not reach the result.
 _QUIET_MODULES = frozenset(
     {"logging", "warnings", "inspect", "traceback", "tempfile", "locale", "zoneinfo", "platform"}
-    | {"sysconfig", "importlib.metadata", "ctypes.util"}
+    | {"sysconfig", "importlib.metadata", "ctypes.util", "ipykernel", "debugpy", "_pydevd_bundle"}
 )
 _QUIET_FUNCTIONS = frozenset(
     {"makedirs", "mkdir", "rmtree", "get_terminal_size", "get_exec_path", "getproxies_environment"}
+    | {"_is_debug_mode", "getproxies_registry", "getproxies_macosx_sysconf"}
+    | {
+        "socketpair",
+        "_fallback_socketpair",
+        "_write_to_self",
+        "_read_from_self",
+    }  # waking an event loop
 )
 
 _PATH_MODULES = frozenset({"genericpath", "posixpath", "ntpath", "pathlib", "os", "glob"})
@@ -34,6 +41,10 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def is_own(filename: str) -> bool:
@@ -80,9 +91,21 @@ def is_quiet(caller: FrameType | None, entries: list[FrameType]) -> bool:
 @lru_cache(maxsize=4096)
 def _is_housekeeping(module: str, function: str) -> bool:
     package = module.partition(".")[0]
-    if package in ("os", "pathlib", "shutil", "urllib"):
+    if package in ("os", "pathlib", "shutil", "urllib", "socket", "asyncio"):
         return function in _QUIET_FUNCTIONS
     return package in _QUIET_MODULES or ".".join(module.split(".")[:2]) in _QUIET_MODULES
+
+
+def is_arranging(caller: FrameType | None) -> bool:
+    """Whether the user's code is making or removing folders. What that reads is quiet, its effect not."""
+    for frame in outward(caller):
+        if is_users(frame.f_code.co_filename):
+            return True
+        if package_of(frame) not in ("os", "pathlib", "shutil") and not frame.f_code.co_filename.startswith(
+            _HERE
+        ):
+            break
+    return False
 
 
 def kind_of_stat(caller: FrameType | None, follows_links: bool) -> str | None:
@@ -90,7 +113,7 @@ def kind_of_stat(caller: FrameType | None, follows_links: bool) -> str | None:
     kind = probes.STATUS
     for frame in outward(caller):
         code = frame.f_code
-        module = str(frame.f_globals.get("__name__")).partition(".")[0]
+        module = package_of(frame)
         if module == "shutil" and code.co_name in _COPYING:
             return None  # it looks at the target before writing it; the source counts when it is opened
         if module == "linecache":

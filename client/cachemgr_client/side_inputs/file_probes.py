@@ -3,19 +3,38 @@
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 
 from cachemgr.cache import Memo
+from cachemgr.digests import digest_of
+from cachemgr.item import SideInput
 from cachemgr_client.file_digests import digest_file
 from cachemgr_client.side_inputs.places import is_virtual
 
 WRITTEN = "written"  # a path as the step left it
+SCRATCH = "scratch"  # a path that several records overwrite, so that it may hold anything
 DATABASE = "database"  # an SQLite file, with the changes that wait in its write-ahead log
 AWS_PROFILE = "aws-profile"  # the region and endpoints of the profile in use, without its credentials
 
 PATH_KINDS = frozenset({WRITTEN, DATABASE})
 
 _AWS_DESTINATION = re.compile(r"^\s*(region|endpoint_url)\s*=\s*(\S+)", re.MULTILINE)
+
+
+def scratch(name: str) -> SideInput:
+    return SideInput(SCRATCH, name, digest_of("side-input", SCRATCH, name, None))
+
+
+def with_scratch_merged(side_inputs: Iterable[SideInput]) -> set[SideInput]:
+    """For the side inputs of several records or tasks. They run in any order, so a file that they
+    overwrite with different contents has no state that a hit could require.
+    """
+    sides = set(side_inputs)
+    writers = Counter(side.name for side in sides if side.kind in (WRITTEN, SCRATCH))
+    contested = {name for name, count in writers.items() if count > 1}
+    kept = {side for side in sides if side.kind != WRITTEN or side.name not in contested}
+    return kept | set(map(scratch, contested))
 
 
 def _written(path: str, memo: Memo | None) -> object:
@@ -49,6 +68,7 @@ def _aws_profile(name: str, memo: Memo | None) -> object:
 
 PROBES: dict[str, Callable[[str, Memo | None], object]] = {
     WRITTEN: _written,
+    SCRATCH: lambda path, memo: None,
     DATABASE: _database,
     AWS_PROFILE: _aws_profile,
 }

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakSet
 
 from cachemgr.item import SideInput
 
@@ -10,7 +12,7 @@ from cachemgr.item import SideInput
 class Observed:
     side_inputs: tuple[SideInput, ...] = ()
     untracked: tuple[str, ...] = ()
-    """What was used and cannot be tracked, such as "a socket"."""
+    """What was used and cannot be tracked, such as "a network call (api.example.com:443)"."""
     unstable: str | None = None
     """A side input that changed while the task ran, so that nothing may be stored."""
     expires: float | None = None
@@ -42,3 +44,17 @@ class Findings:
     def frozen(self) -> Observed:
         sides = tuple(SideInput(*key, digest) for key, digest in sorted(self.digests.copy().items()))
         return Observed(sides, tuple(sorted(self.untracked)), self.unstable, self.expires, self.unstorable)
+
+
+class Loaded:
+    """The record of one memo. It holds no reference to it, so that the memo can be collected."""
+
+    def __init__(self, function: Any) -> None:
+        self.code = getattr(function.__wrapped__, "__code__", None)
+        self.findings = Findings()
+        self.counters = (0, 0)
+        """Hits and misses as an observer last left them. Any other miss went unseen."""
+        self.users: list[None] = []
+        """An element for each observer now entered: appending and popping are atomic."""
+        self.peers: WeakSet[Any] = WeakSet()
+        """The memos reached together with this one, which may hold what was built from it."""

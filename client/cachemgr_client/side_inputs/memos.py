@@ -6,29 +6,14 @@ import threading
 import time
 from collections.abc import Iterable
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from cachemgr.cache import Memo
-from cachemgr_client.side_inputs.findings import Findings
+from cachemgr_client.side_inputs.findings import Findings, Loaded
 from cachemgr_client.side_inputs.state import SideInputState
 from cachemgr_client.side_inputs.threads import unobserved
 
 _FEW_RESULTS = 16
-
-
-class Loaded:
-    """The record of one memo. It holds no reference to it, so that the memo can be collected."""
-
-    def __init__(self, function: Any) -> None:
-        self.code = getattr(function.__wrapped__, "__code__", None)
-        self.findings = Findings()
-        self.counters = (0, 0)
-        """Hits and misses as an observer last left them. Any other miss went unseen."""
-        self.users: list[None] = []
-        """An element for each observer now entered: appending and popping are atomic."""
-        self.peers: WeakSet[Any] = WeakSet()
-        """The memos reached together with this one, which may hold what was built from it."""
-
 
 _records: WeakKeyDictionary[Any, Loaded] = WeakKeyDictionary()
 _lock = threading.RLock()

@@ -1,25 +1,37 @@
 """Observes what one operation reads during one task."""
 
+import itertools
+import os
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Self
 
 from cachemgr.cache import Memo
 from cachemgr_client.side_inputs import hooks
 from cachemgr_client.side_inputs.findings import Observed
-from cachemgr_client.side_inputs.held import Holders
+from cachemgr_client.side_inputs.holders import Holders
 from cachemgr_client.side_inputs.memos import records_of
 from cachemgr_client.side_inputs.recording import share
 from cachemgr_client.side_inputs.threads import current, task_watches, unobserved
 from cachemgr_client.side_inputs.watch import Watch
 
+_entries = itertools.count()
+
 
 class Observer:
     """Entered around each stretch of the user's code, any number of times.
 
-    `memos` and `holders` come from the operation's fingerprint. `exempt` are paths whose content is
-    already in the key. What an inner observer sees counts for the outer ones too. The date and
-    unseeded random numbers raise no event: `untracked_in_code` finds those.
+    What an inner observer sees counts for the outer ones too.
+
+    memos, holders: from the operation's fingerprint.
+    exempt: paths whose content is already in the key. They are never exempt from a record's own reads.
+    on_untracked: called once with each thing that cannot be tracked, before it happens if Python does it.
+        What it raises comes out of the user's call or, for native code, out of `end_record` or the `with`.
+    ignore: variables that are never side inputs.
+    accepts: the author has said what to do about the untracked, so it does not reach the outer observers.
+    per_record: `end_record` is called after each record.
     """
 
     def __init__(
@@ -28,9 +40,17 @@ class Observer:
         exempt: Iterable[str] = (),
         memo: Memo | None = None,
         holders: Holders | None = None,
+        *,
+        on_untracked: Callable[[str], None] | None = None,
+        ignore: Iterable[str] = (),
+        accepts: bool = False,
+        per_record: bool = False,
     ) -> None:
         with unobserved():
-            self._watch = Watch(memos, exempt, memo, holders or {})
+            paths = {os.path.abspath(path) for path in exempt}
+            self._watch = Watch(
+                list(memos), paths, memo, holders or {}, frozenset(ignore), on_untracked, accepts, per_record
+            )
         self._was_muted: list[bool] = []
 
     def __enter__(self) -> Self:
@@ -42,16 +62,15 @@ class Observer:
             for loaded in watch.loaded:
                 loaded.users.append(None)
         hooks.install()
-        watch.entry = sys._getframe(1)
-        self._was_muted.append(current.muted)
+        watch.entry, watch.order, watch.thread = sys._getframe(1), next(_entries), threading.get_ident()
         self._start_watching()
-        current.muted = False
+        self._was_muted.append(current.mute(False))
         return self
 
     def __exit__(self, *error: object) -> None:
         watch = self._watch
         self._stop_watching()
-        current.muted = self._was_muted.pop()
+        current.mute(self._was_muted.pop())
         watch.entry = None
         hooks.uninstall()
         if watch.memos:
@@ -74,9 +93,20 @@ class Observer:
         if current.watches():
             with unobserved():
                 for findings in watch.inherited:
-                    share(findings.frozen(), sys._getframe())
+                    found = findings.frozen()
+                    share(replace(found, untracked=()) if watch.accepts else found, sys._getframe())
+
+    def end_record(self) -> Observed | None:
+        """What belongs to the call that has just ended, and to no other. It is then forgotten."""
+        watch = self._watch
+        watch.records += 1
+        if watch.record is None:
+            return None
+        with unobserved():
+            return watch.end_record(watch.record)
 
     def finish(self) -> Observed:
+        """All that `end_record` has not given out, and all that is untracked. It may be asked at any time."""
         with unobserved():
             return self._watch.result()
 

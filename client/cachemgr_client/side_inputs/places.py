@@ -2,11 +2,15 @@
 
 import os
 import re
+import sys
+from typing import Any
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGES = re.compile(r"[/\\](site|dist)-packages([/\\]|$)")
 _VIRTUAL = re.compile(r"/(dev(?!/shm(/|$))|proc|sys)(/|$)")
-_LOCALE = re.compile(r"/etc/(localtime|timezone)$|/usr/(share|lib)/(zoneinfo|locale)(/|$)")
+_LOCALE = re.compile(
+    r"/etc/(localtime|timezone)$|/usr/(share|lib)/(zoneinfo|locale)(/|$)|(/private)?/var/db/timezone/"
+)
 
 
 def is_virtual(path: str) -> bool:
@@ -20,12 +24,28 @@ def is_installed(path: str) -> bool:
 
 
 def is_noise(path: str) -> bool:
-    return is_virtual(path) or is_installed(path) or bool(_LOCALE.match(path))
+    return is_virtual(path) or is_installed(path) or bool(_LOCALE.match(path)) or "__pycache__" in path
 
 
 def portable(path: str) -> str:
     """Relative where it can be, so that a copy of the project looks at its own file."""
-    return os.path.abspath(path).removeprefix(os.getcwd() + os.sep)
+    absolute, here = os.path.abspath(path), os.getcwd()
+    return "." if absolute == here else absolute.removeprefix(here + os.sep)
+
+
+def path_at(path: Any, dir_fd: int | None = None) -> str:
+    name = os.fsdecode(path)
+    if dir_fd is None or dir_fd < 0 or os.path.isabs(name):
+        return name
+    return portable(os.path.join(_path_of(dir_fd), name))
+
+
+def _path_of(descriptor: int) -> str:
+    if sys.platform == "darwin":
+        import fcntl
+
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).partition(b"\0")[0])
+    return os.readlink(f"/proc/self/fd/{descriptor}")
 
 
 def is_within(path: str, roots: set[str]) -> bool:

@@ -3,18 +3,20 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from types import FrameType
 
 from cachemgr.item import SideInput
-from cachemgr_client.side_inputs import callers, places, probes
-from cachemgr_client.side_inputs.findings import Observed
-from cachemgr_client.side_inputs.held import hold
-from cachemgr_client.side_inputs.memos import Loaded, results_of
+from cachemgr_client.side_inputs import callers, credentials, holders, places, probes
+from cachemgr_client.side_inputs.file_probes import WRITTEN
+from cachemgr_client.side_inputs.findings import Loaded, Observed
+from cachemgr_client.side_inputs.memos import results_of
 from cachemgr_client.side_inputs.threads import current, unobserved
 from cachemgr_client.side_inputs.watch import Watch
 
-_UNTRACKED_DEVICES = {
+UNTRACKED_DEVICES = {
     "/dev/random": "unseeded random",
     "/dev/urandom": "unseeded random",
     "/dev/stdin": "a pipe",
@@ -35,15 +37,43 @@ def report(
 
 
 def share(found: Observed, caller: FrameType | None) -> None:
-    watches = current.watches()
-    for watch in watches:
-        watch.take(found)
-    for loaded in _loading(watches, caller):
-        loaded.findings.merge(found)
+    for watch in current.watches()[::-1]:
+        take(watch, found, loading_in(watch, caller), caller)
+        if watch.accepts:
+            found = replace(found, untracked=())
+
+
+def take(watch: Watch, found: Observed, loading: list[Loaded], caller: FrameType | None = None) -> None:
+    """Enter what was seen elsewhere."""
+    for what in found.untracked:
+        _announce(watch, what)
+    for side in found.side_inputs:
+        if side.kind == WRITTEN:
+            watch.wrote(side.name, created=os.path.isfile(side.name))
+        else:
+            enter(watch, side.kind, side.name, loading, lambda side: _sites(side, caller, watch), side)
+    rest = replace(found, side_inputs=())
+    if rest != Observed():
+        watch.shared.findings.untracked.update(found.untracked)
+        for findings in (watch.own_book().findings, *(loaded.findings for loaded in loading)):
+            findings.merge(rest)
+
+
+def _announce(watch: Watch, what: str) -> None:
+    if what not in watch.announced:
+        try:
+            if watch.on_untracked:
+                watch.on_untracked(what)
+        except BaseException as error:
+            current.refusal = error
+            # The user's code may catch it and go on, and its fallback must not be stored as the answer.
+            watch.shared.findings.untracked.add(what)
+            raise
+        watch.announced.add(what)  # only now: a client that tries again must be refused again
 
 
 def is_quiet(caller: FrameType | None) -> bool:
-    return callers.is_quiet(caller, [watch.entry for watch in current.own if watch.entry])
+    return callers.is_quiet(caller, [watch.entry for watch in current.watches() if watch.entry])
 
 
 def note_untracked(what: str, caller: FrameType | None) -> None:
@@ -51,68 +81,100 @@ def note_untracked(what: str, caller: FrameType | None) -> None:
         share(Observed(untracked=(what,)), caller)
 
 
+def note_written(path: str, caller: FrameType | None, *, created: bool) -> None:
+    absolute = os.path.abspath(path)
+    is_output = not places.is_noise(absolute) and not (is_quiet(caller) and not callers.is_arranging(caller))
+    for watch in current.watches():
+        if is_output:
+            watch.wrote(path, created=created)
+        elif created:
+            watch.own_book().created.add(absolute)
+
+
 def note_path(kind: str, path: str, caller: FrameType | None) -> None:
     if _is_known(kind, path):
         return
     absolute = os.path.abspath(path)
-    if kind == probes.FILE and absolute in _UNTRACKED_DEVICES:
-        note_untracked(_UNTRACKED_DEVICES[absolute], caller)
+    if kind == probes.FILE and absolute in UNTRACKED_DEVICES:
+        note_untracked(UNTRACKED_DEVICES[absolute], caller)
     elif not places.is_noise(absolute):
         moved = any(watch.moved for watch in current.watches())
         note(kind, absolute if moved else path, caller)
 
 
 def note(kind: str, name: str, caller: FrameType | None) -> None:
-    if not (_is_known(kind, name) or is_quiet(caller)):
-        _enter(kind, name, caller)
+    if _is_known(kind, name) or is_quiet(caller):
+        return
+    if read := credentials.as_clients_read(kind, name, caller):
+        _enter_everywhere(*read, caller)
 
 
 def note_import(path: str, importer: FrameType) -> None:
-    _enter(probes.FILE, path, importer)
+    _enter_everywhere(probes.FILE, path, importer)
 
 
-def _enter(kind: str, name: str, caller: FrameType | None) -> None:
-    watches = [watch for watch in current.watches() if not watch.is_own(kind, name)]
-    # A path that is exempt for this task is not so for the next one that uses the memo.
-    loading = _loading(watches, caller)
-    counting = [watch for watch in watches if not watch.is_exempt(kind, name)]
-    if not counting and not loading:
-        return
-    if kind == probes.FILE and _is_stream(name):
+def _enter_everywhere(kind: str, name: str, caller: FrameType | None) -> None:
+    watches = current.watches()
+    if kind == probes.FILE and is_stream(name) and not all(watch.is_own(kind, name) for watch in watches):
         share(Observed(untracked=("a pipe",)), caller)
         return
     # Each looks for itself: an outer observer's digest may be older than what is being read now.
-    sides = [watch.look(kind, name) for watch in counting or watches[-1:]]
-    for watch, side in zip(counting, sides, strict=False):
-        watch.findings.add([side])
-        if not loading:
-            hold(side, caller, watch.holders)
+    for watch in watches:
+        enter(watch, kind, name, loading_in(watch, caller), lambda side, w=watch: _sites(side, caller, w))  # type: ignore[misc]
+
+
+def enter(
+    watch: Watch,
+    kind: str,
+    name: str,
+    loading: list[Loaded],
+    remember: Callable[[SideInput], list[holders.Site]],
+    seen: SideInput | None = None,
+    *,
+    shared: bool = False,
+) -> None:
+    """Enter one read. It is the present record's own, unless it is a variable or may stay in memory."""
+    if watch.is_own(kind, name):
+        return
+    shared = shared or bool(loading) or kind not in probes.PATH_KINDS
+    book = watch.shared if shared else watch.own_book()
+    is_exempt = book is watch.shared and watch.is_exempt(kind, name)
+    if is_exempt and not loading:
+        return
+    is_new = (kind, name) not in book.findings.digests
+    side = seen or book.look(kind, name)
+    # A path that is exempt for this task is not so for the next one that uses the memo.
     for loaded in loading:
-        loaded.findings.add(sides[-1:])
+        loaded.findings.add([side])
+    if not is_exempt:
+        book.findings.add([side])
+    if not loading:
+        for site in remember(side):
+            if book is watch.record:
+                site.repeats = site.repeats or (is_new and site in book.sites)
+                book.sites.add(site)
+
+
+def _sites(side: SideInput, caller: FrameType | None, watch: Watch) -> list[holders.Site]:
+    return holders.remember(side, caller, watch.holders)
 
 
 def _is_known(kind: str, name: str) -> bool:
     """The short way out for a read that is repeated with every record."""
-    key = kind, name
-    return all(
-        key in watch.findings.digests and not watch.loaded and not watch.moved for watch in current.watches()
-    )
+    return all(watch.knows(kind, name) for watch in current.watches())
 
 
-def _is_stream(path: str) -> bool:
+def is_stream(path: str) -> bool:
     try:
         return stat.S_ISFIFO(os.stat(path).st_mode)
     except OSError:
         return False
 
 
-def _loading(watches: list[Watch], caller: FrameType | None) -> list[Loaded]:
+def loading_in(watch: Watch, caller: FrameType | None) -> list[Loaded]:
     """The memos that will hold what is read: their function, or a method of their result, is running."""
-    candidates = [pair for watch in watches for pair in zip(watch.memos, watch.loaded, strict=False)]
-    if not candidates:
-        return []
-    if current.inherited:  # the loader, if any, is on another thread's stack
-        return [loaded for _, loaded in candidates]
+    if not watch.loaded or watch.thread != threading.get_ident():  # the loader is then on another stack
+        return watch.loaded
     running, receivers = set(), set()
     for frame in callers.outward(caller):
         code = frame.f_code
@@ -121,6 +183,6 @@ def _loading(watches: list[Watch], caller: FrameType | None) -> list[Loaded]:
             receivers.add(id(frame.f_locals.get("self", frame)))
     return [
         loaded
-        for function, loaded in candidates
+        for function, loaded in zip(watch.memos, watch.loaded, strict=True)
         if loaded.code is None or id(loaded.code) in running or not receivers.isdisjoint(results_of(function))
     ]

@@ -1,6 +1,7 @@
 """Which observers are watching the current thread."""
 
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -8,8 +9,13 @@ from weakref import WeakKeyDictionary
 if TYPE_CHECKING:
     from cachemgr_client.side_inputs.watch import Watch
 
-_inheritance: "WeakKeyDictionary[threading.Thread, tuple[list[Watch], ...]]" = WeakKeyDictionary()
+Stacks = tuple[list["Watch"], ...]
+
+helping: WeakKeyDictionary[threading.Thread, Stacks] = WeakKeyDictionary()
+"""For whose observers a thread works besides its own: its starter's, or those who handed it its work."""
 task_watches: "ContextVar[tuple[Watch, ...]]" = ContextVar("cachemgr_watches", default=())
+mute_listeners: list[Callable[[bool], object]] = []
+"""Told on the thread itself whenever it is muted or heard again."""
 
 
 class _Current(threading.local):
@@ -18,13 +24,27 @@ class _Current(threading.local):
         self.muted = False
         # The starters' live stacks, not copies: a pool's thread outlives the task that started it,
         # and goes on to work for the next.
-        self.inherited = _inheritance.get(threading.current_thread(), ()) if _inheritance else ()
+        self.starters = helping.get(threading.current_thread(), ()) if helping else ()
+        self.inherited = self.starters
+        self.refusal: BaseException | None = None
+        """What an observer's `on_untracked` last raised."""
 
     def watches(self) -> "list[Watch]":
+        """From the outermost to the innermost."""
         of_task = task_watches.get()
         if not (self.inherited or of_task):
             return self.own
-        return [watch for stack in (*self.inherited, of_task, self.own) for watch in stack]
+        stacks = (*self.inherited, of_task, self.own)
+        entered = {watch for stack in stacks for watch in stack if watch.entry}
+        return sorted(entered, key=lambda watch: watch.order)
+
+    def mute(self, muted: bool) -> bool:
+        """Returns how it was."""
+        was, self.muted = self.muted, muted
+        if was != muted:
+            for listener in mute_listeners:
+                listener(muted)
+        return was
 
 
 current = _Current()
@@ -32,14 +52,21 @@ current = _Current()
 
 def adopt(thread: threading.Thread) -> None:
     """Let what a thread that is about to start reads count for this thread's observers."""
-    _inheritance[thread] = (*current.inherited, list(task_watches.get()), current.own)
+    helping[thread] = (*current.inherited, list(task_watches.get()), current.own)
+
+
+def work_for(watches: "list[Watch] | None") -> None:
+    """This thread now works for these observers alone or, with None, for its starters' again."""
+    stacks = current.starters if watches is None else (watches,)
+    if stacks is not current.inherited:
+        current.inherited = helping[threading.current_thread()] = stacks
 
 
 class unobserved:
     """For cachemgr's own work inside user code. An `Observer` entered within it observes again."""
 
     def __enter__(self) -> None:
-        self._was, current.muted = current.muted, True
+        self._was = current.mute(True)
 
     def __exit__(self, *error: object) -> None:
-        current.muted = self._was
+        current.mute(self._was)

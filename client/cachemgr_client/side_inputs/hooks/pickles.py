@@ -3,13 +3,30 @@
 import importlib
 import sys
 from collections.abc import Container, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 
-from cachemgr_client.side_inputs.callers import is_users
+from cachemgr_client.side_inputs import probes
+from cachemgr_client.side_inputs.callers import is_own, is_users
+from cachemgr_client.side_inputs.events import Handler
 from cachemgr_client.side_inputs.places import portable
+from cachemgr_client.side_inputs.recording import note_path, note_untracked
+from cachemgr_client.side_inputs.threads import current
 
 
-def users_module(name: str) -> ModuleType | None:
+def _unpickled(caller: FrameType | None, module_name: str, name: str) -> None:
+    if caller is None or is_own(caller.f_code.co_filename):
+        return
+    module = _users_module(module_name)
+    if module is None or all(_is_reached(module, name, w.holders) for w in current.watches()):
+        return
+    files = list(_source_files(module))
+    for file in files:
+        note_path(probes.FILE, file, caller)
+    if not files:
+        note_untracked(f"the pickled class {name}", caller)
+
+
+def _users_module(name: str) -> ModuleType | None:
     """Imported if need be, as the pickle is about to do."""
     try:
         module = sys.modules.get(name) or importlib.import_module(name)
@@ -18,14 +35,14 @@ def users_module(name: str) -> ModuleType | None:
     return module if name == "__main__" or _file_of(module) else None
 
 
-def is_reached(module: ModuleType, name: str, reached: Container[CodeType]) -> bool:
+def _is_reached(module: ModuleType, name: str, reached: Container[CodeType]) -> bool:
     found = vars(module).get(name.partition(".")[0])
     members = vars(found).values() if isinstance(found, type) else [found]
     codes = [member.__code__ for member in members if type(member) is FunctionType]
     return bool(codes) and all(code in reached for code in codes)
 
 
-def source_files(module: ModuleType) -> Iterator[str]:
+def _source_files(module: ModuleType) -> Iterator[str]:
     """Its file, and those of the user's modules that it imports."""
     waiting, seen = [module], {id(module)}
     while waiting:
@@ -60,3 +77,6 @@ def _names_in(module: ModuleType) -> tuple[str, ...]:
 def _file_of(module: ModuleType) -> str | None:
     file = getattr(module, "__file__", None)
     return file if isinstance(file, str) and is_users(file) else None
+
+
+EVENTS: dict[str, Handler] = {"pickle.find_class": _unpickled}

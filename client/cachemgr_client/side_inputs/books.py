@@ -1,0 +1,74 @@
+"""What one record, or a whole task, has read and written, and whether that still stands."""
+
+import os
+import time
+from dataclasses import replace
+
+from cachemgr.cache import Memo
+from cachemgr.item import SideInput
+from cachemgr_client.file_digests import is_settled, stamp_of
+from cachemgr_client.side_inputs import patterns, probes
+from cachemgr_client.side_inputs.file_probes import WRITTEN
+from cachemgr_client.side_inputs.findings import Findings, Observed
+from cachemgr_client.side_inputs.holders import Site
+from cachemgr_client.side_inputs.places import is_within, portable
+
+
+class Book:
+    def __init__(self, memo: Memo | None) -> None:
+        self.findings = Findings()
+        self.created: set[str] = set()
+        """Absolute paths that the step itself created or emptied. Reading them back is no side input."""
+        self.outputs: dict[str, str] = {}
+        """By absolute path, the name of everything that it changed and a hit must find as it was left."""
+        self.sites: set[Site] = set()
+        """Where it has read something that may stay in memory."""
+        self._memo = memo
+        self._stamps: dict[str, tuple[str, bool] | None] = {}
+
+    def look(self, kind: str, name: str) -> SideInput:
+        """The side input as it was when it was first entered here."""
+        digest = self.findings.digests.get((kind, name))
+        if digest is None:
+            if kind == probes.FILE:
+                self._stamps.setdefault(name, _stamp(name))
+            digest = probes.probe(kind, name, self._memo) or ""
+        return SideInput(kind, name, digest)
+
+    def checked(self, found: Observed) -> Observed:
+        """With the outputs as they are now, and any side input that has changed since it was read."""
+        changed = next((side.name for side in found.side_inputs if self.has_changed(side)), None)
+        if not (changed or self.outputs):
+            return found
+        sides = tuple(sorted((*found.side_inputs, *self._written())))
+        return replace(found, side_inputs=sides, unstable=found.unstable or changed)
+
+    def has_changed(self, side: SideInput) -> bool:
+        if side.kind == probes.FILE and (before := self._stamps.get(side.name)):
+            # The stamp also catches a file that was changed, read, and then restored.
+            stamp, settled = before
+            after = _stamp(side.name)
+            if after is None or after[0] != stamp:
+                return True
+            if settled and side.digest:
+                return False
+        return probes.probe(side.kind, side.name, self._memo) != side.digest
+
+    def _written(self) -> list[SideInput]:
+        names = set()
+        for path, name in list(self.outputs.items()):
+            is_created = is_within(path, self.created)
+            if os.path.lexists(path) or not is_created:  # what came and went was temporary
+                names.add(name)
+            if is_created and os.path.isdir(path):  # a folder that was filled, and then moved into place
+                names.update(map(portable, patterns.files_of(path)))
+        return [SideInput(WRITTEN, name, probes.probe(WRITTEN, name, self._memo) or "") for name in names]
+
+
+def _stamp(path: str) -> tuple[str, bool] | None:
+    now = time.time()
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (stamp_of(status), is_settled(status, now)) if os.path.isfile(path) else None

@@ -1,0 +1,125 @@
+"""What may still be in memory from an earlier task: a later one uses it without opening anything.
+
+A `functools.cache` function can be emptied when its file changes. A cached property, an ignored memo,
+a module or a library's own cache cannot, so what it read counts for the rest of the process.
+"""
+
+import dis
+import sys
+from collections.abc import Container, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType, FrameType
+
+from cachemgr.item import SideInput
+from cachemgr_client.side_inputs import callers, file_probes, probes
+
+# The code of the user's functions that an operation reaches, and whether each may keep what it reads.
+Holders = Mapping[CodeType, bool]
+
+# What is loaded once comes early. Past this many, the place reads a file for each record.
+MAX_REMEMBERED = 64
+_CACHING_STANDARD = frozenset({"linecache", "gettext", "mimetypes"})
+_PLAIN_READERS = frozenset(
+    """numpy pandas scipy pyarrow polars PIL imageio skimage cv2 torch joblib fsspec smart_open openpyxl xlrd
+    yaml toml dotenv lxml bs4 docx pypdf PyPDF2 pdfplumber pdfminer fitz pymupdf
+    soundfile zstandard""".split()  # noqa: SIM905
+)
+
+
+@dataclass(eq=False)
+class Site:
+    """A place in the user's code whose reads may stay in memory.
+
+    A record that reads here has taken nothing from memory, so it depends on its own file alone.
+    That is not so for a record that reads nothing here, or where one record can pass here twice.
+    """
+
+    repeats: bool
+    digests: dict[tuple[str, str], str] = field(default_factory=dict)
+    filling: object = None
+    """The last instance whose cached property began under the limit. All that it reads counts."""
+
+    def remember(self, side: SideInput, owner: object = None) -> None:
+        has_room = len(self.digests) < MAX_REMEMBERED
+        if owner is not None and has_room:
+            self.filling = owner
+        if (
+            has_room
+            or (owner is not None and self.filling is owner)
+            or (side.kind, side.name) in self.digests
+        ):
+            self.digests[side.kind, side.name] = side.digest
+
+
+_sites: dict[CodeType, dict[Hashable, Site]] = {}
+
+
+def remember(side: SideInput, caller: FrameType | None, holders: Holders) -> list[Site]:
+    """Enter a read at its site, if something on the stack may keep it."""
+    frame = _holder(side.kind, caller, holders)
+    if frame is None:
+        return []
+    calls = tuple((each.f_code, each.f_lasti) for each in callers.outward(caller) if each.f_code in holders)
+    site = _site(frame.f_code, (side.kind, calls), any(_is_in_loop(*call) for call in calls))
+    site.remember(side, _owner_of_property(frame))
+    return [site]
+
+
+def remember_unplaced(side: SideInput, place: Hashable, holders: Holders) -> list[Site]:
+    """For a read whose stack is unknown: any code that can keep it may have."""
+    sites = [_site(code, place, False) for code, keeps in holders.items() if keeps]
+    for site in sites:
+        site.remember(side)
+    return sites
+
+
+def remembered(holders: Holders, fresh: Container[Site] = ()) -> Iterator[SideInput]:
+    """`fresh` are the sites at which every record has read for itself."""
+    for code, sites in list(_sites.items()):
+        if code in holders:
+            for site in list(sites.values()):
+                if site.repeats or site not in fresh:
+                    yield from (SideInput(*key, digest) for key, digest in list(site.digests.items()))
+
+
+def _site(code: CodeType, place: Hashable, repeats: bool) -> Site:
+    return _sites.setdefault(code, {}).setdefault(place, Site(repeats))
+
+
+@lru_cache(maxsize=1024)
+def _is_in_loop(code: CodeType, offset: int) -> bool:
+    return any(
+        "JUMP_BACKWARD" in step.opname
+        and "NO_INTERRUPT" not in step.opname
+        and step.argval <= offset < step.offset
+        for step in dis.get_instructions(code)
+    )
+
+
+def _owner_of_property(frame: FrameType) -> object:
+    code, getter = frame.f_code, frame.f_back
+    if code.co_argcount == 1 and getter and getter.f_code.co_name == "__get__":
+        return frame.f_locals.get(code.co_varnames[0])
+    return None
+
+
+def _holder(kind: str, caller: FrameType | None, holders: Holders) -> FrameType | None:
+    in_library, may_cache = True, False
+    for frame in callers.outward(caller):
+        code = frame.f_code
+        if callers.is_import(frame):
+            in_library, may_cache = False, True
+        elif callers.is_users(code.co_filename):
+            in_library = False
+            if code in holders and (holders[code] or may_cache):
+                return frame
+        elif in_library and kind in (probes.FILE, file_probes.DATABASE):
+            may_cache = _may_cache(callers.package_of(frame))
+    return None
+
+
+def _may_cache(package: str) -> bool:
+    if package in sys.stdlib_module_names:
+        return package in _CACHING_STANDARD
+    return package not in _PLAIN_READERS and not package.startswith("cachemgr")

@@ -1,0 +1,71 @@
+"""Installs the audit hook, and stand-ins for the calls that raise no event."""
+
+import os
+import sys
+import threading
+from typing import Any
+
+from cachemgr_client.side_inputs.events import Handler, dispatch
+from cachemgr_client.side_inputs.hooks import (
+    files,
+    handoffs,
+    network,
+    pickles,
+    processes,
+    stand_ins,
+    variables,
+)
+from cachemgr_client.side_inputs.hooks.wrapping import hook_imported
+
+_EVENTS: dict[str, Handler] = (
+    files.EVENTS | network.EVENTS | pickles.EVENTS | processes.EVENTS | variables.EVENTS
+)
+
+_lock = threading.Lock()
+_users = 0
+_hooked = False
+_modules = 0
+
+
+def install() -> None:
+    """The stand-ins are in `os` only while some observer is entered, so that little else meets them."""
+    global _users, _hooked, _modules
+    with _lock:
+        _users += 1
+        if not _hooked:
+            _hooked = True
+            sys.addaudithook(_audit)
+            for module in handoffs, network, processes, variables:
+                module.hook()
+        if _modules != len(sys.modules):
+            _modules = len(sys.modules)
+            hook_imported()
+        if _users == 1:
+            stand_ins.swap_in()
+
+
+def in_use() -> bool:
+    """Whether any thread is running an operation."""
+    return _users > 0
+
+
+def uninstall() -> None:
+    global _users
+    with _lock:
+        _users -= 1
+        if not _users:
+            stand_ins.swap_out()
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _EVENTS:
+        dispatch(_EVENTS[event], args, {})
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,59 @@
+"""Child processes, and work handed to those that were started earlier."""
+
+import os
+from types import FrameType
+from typing import Any
+
+from cachemgr_client.side_inputs.events import Handler
+from cachemgr_client.side_inputs.hooks.wrapping import observe_calls, once_imported
+from cachemgr_client.side_inputs.recording import note_untracked
+
+_HANDING_OVER = {
+    "multiprocessing.connection": ("_ConnectionBase", "send", "send_bytes", "recv", "recv_bytes"),
+    "multiprocessing.queues": ("Queue", "put", "get"),
+    "multiprocessing.pool": ("Pool", "apply_async", "_map_async", "imap", "imap_unordered"),
+    "concurrent.futures.process": ("ProcessPoolExecutor", "submit"),
+    "loky.process_executor": ("ProcessPoolExecutor", "submit"),
+    "joblib.externals.loky.process_executor": ("ProcessPoolExecutor", "submit"),
+}
+
+
+def hook() -> None:
+    # The start of a spawned process raises no event.
+    import multiprocessing.process
+
+    observe_calls(multiprocessing.process.BaseProcess, "start", _handed_over)
+    for module, (owner, *names) in _HANDING_OVER.items():
+        once_imported(module, _hook_for(owner, names))
+
+
+def _hook_for(owner: str, names: list[str]) -> Handler:
+    def hook_methods(module: Any) -> None:
+        for name in names:
+            observe_calls(getattr(module, owner), name, _handed_over)
+
+    return hook_methods
+
+
+def _handed_over(caller: FrameType | None, receiver: object, /, *_: Any, **__: Any) -> None:
+    if not any(cls.__name__ == "ThreadPool" for cls in type(receiver).__mro__):
+        note_untracked("a child process (multiprocessing)", caller)
+
+
+def _started(caller: FrameType | None, program: Any, *_: Any) -> None:
+    note_untracked(
+        f"a child process ({os.path.basename(os.fsdecode(program or 'a command').split()[0])})", caller
+    )
+
+
+def _forked(caller: FrameType | None) -> None:
+    note_untracked("a child process (a fork)", caller)
+
+
+EVENTS: dict[str, Handler] = {
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.startfile"), _started),
+    "os.spawn": lambda caller, mode, *args: _started(caller, *args),
+    "os.fork": _forked,
+    "os.forkpty": _forked,
+    "builtins.input": lambda caller, prompt: note_untracked("a pipe", caller),
+}

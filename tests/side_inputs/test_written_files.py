@@ -1,0 +1,64 @@
+"""A hit requires what the step wrote to be as it left it."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import cachemgr_client as cm
+from observing import is_current, observe
+
+
+def write(path="out"):
+    Path(path).write_text("1")
+
+
+def write_atomically():
+    descriptor, name = tempfile.mkstemp(dir=".")
+    os.close(descriptor)
+    write(name)
+    os.replace(name, "out")
+
+
+def write_a_folder_atomically():
+    name = tempfile.mkdtemp(dir=".")
+    write(f"{name}/part")
+    os.rename(name, "out")
+
+
+@pytest.mark.parametrize(
+    ("function", "damage"),
+    [
+        (write, lambda: os.remove("out")),
+        (write, lambda: Path("out").write_text("7")),
+        (write_atomically, lambda: Path("out").write_text("7")),
+        (write_a_folder_atomically, lambda: os.remove("out/part")),
+        (lambda: shutil.copy("old", "out"), lambda: os.remove("out")),
+        (lambda: Path("out").touch(), lambda: os.remove("out")),
+        (lambda: os.makedirs("out/day=1", exist_ok=True), lambda: os.rmdir("out/day=1")),
+        (lambda: os.symlink("old", "out"), lambda: os.remove("out")),
+        (lambda: os.remove("old"), lambda: write("old")),
+    ],
+)
+def test_damage_to_what_was_written_is_noticed(folder, function, damage):
+    write("old")
+    observed = observe(function)
+    assert is_current(observed) and not observed.unstable
+
+    damage()
+
+    assert not is_current(observed)
+
+
+def test_a_call_whose_file_another_call_overwrote_runs_again(folder, capfd):
+    @cm.cached
+    def export(number):
+        os.write(2, b"ran ")
+        Path("partition").write_text(str(number))
+
+    for number in 1, 77, 1, 1:
+        export(number)
+
+    assert (Path("partition").read_text(), capfd.readouterr().err) == ("1", "ran " * 3)
