@@ -12,6 +12,8 @@ _BYTES = {"": 1, "b": 1} | {
 _SECONDS = {
     name: seconds
     for names, seconds in {
+        ("ns",): 1e-9,
+        ("us", "\N{MICRO SIGN}s"): 1e-6,
         ("ms",): 0.001,
         ("", "s", "sec", "secs", "second", "seconds"): 1,
         ("m", "min", "mins", "minute", "minutes"): 60,
@@ -21,7 +23,9 @@ _SECONDS = {
     }.items()
     for name in names
 }
-_TERM = r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([a-z]*)\s*"
+_TERM = r"\s*((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*([a-z\N{MICRO SIGN}]*)\s*"
+_CLOCK = r"\s*(?:(\d+)\s*days?,?\s*)?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)\s*"
+_ISO = r"\s*P(?=.*\d)(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:[.,]\d+)?)S)?)?\s*"
 
 
 def parse_size(size: float | str) -> int:
@@ -30,7 +34,13 @@ def parse_size(size: float | str) -> int:
 
 
 def parse_duration(duration: float | str) -> float:
-    """Seconds, from a number or from text such as "90s", "1h30m" or "7d"."""
+    """Seconds, from a number or from text such as "90s", "1h30m", "7d", "0 days 00:20:01.5" or "PT20M"."""
+    text = duration if isinstance(duration, str) and len(duration) < 100 else ""
+    if (":" in text or "P" in text) and (
+        parts := re.fullmatch(_CLOCK, text, re.I) or re.fullmatch(_ISO, text)
+    ):
+        days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in parts.groups("0"))
+        return 86400 * days + 3600 * hours + 60 * minutes + seconds
     return _parse(duration, _SECONDS, 'a duration such as 30, "90s", "1h30m" or "7d"')
 
 

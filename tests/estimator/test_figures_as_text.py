@@ -1,5 +1,8 @@
 """Sizes and durations are numbers or text, here as everywhere."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
 import cachemgr_estimator as est
@@ -21,3 +24,22 @@ def test_text_means_what_its_number_does():
 def test_bad_text_names_its_field(figure):
     with pytest.raises(ValueError, match=f"^{next(iter(figure))}"):
         est.Run(**{"job": "sort", "seconds": 1} | figure)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(est.Cluster, "cluster.toml"), (est.Profile, "wordcount.toml")])
+def test_numbers_in_a_description_may_be_quoted(request, tmp_path, kind, name):
+    example = request.config.rootpath / "examples" / "hadoop" / name
+    quoted, count = re.subn(r"(?m)^(\w+ *= *)(\d[\d._]*)", r'\1"\2"', example.read_text())
+    (tmp_path / name).write_text(quoted)
+
+    assert count
+    assert kind.read(tmp_path / name) == kind.read(example)
+
+
+def test_a_share_may_be_a_percentage_and_other_text_names_its_field(request):
+    cluster = est.Cluster.read(request.config.rootpath / "examples" / "hadoop" / "cluster.toml")
+
+    assert replace(cluster, spill_percent="50%").spill_percent == 0.5
+    for text in ("four", "1,200", "nan", "2.5", ""):
+        with pytest.raises(ValueError, match=r"^nodes"):
+            replace(cluster, nodes=text)

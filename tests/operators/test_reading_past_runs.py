@@ -164,3 +164,41 @@ def test_a_directory_stands_for_the_histories_under_it(tmp_path, synthetic):
     (day / "loop").symlink_to(tmp_path / "done")
 
     assert read_runs(tmp_path / "done") == read_runs([synthetic / "query.jhist"])
+
+
+@pytest.mark.parametrize("title", ["seconds", "Duration", "runtime"])
+@pytest.mark.parametrize(
+    ("cell", "seconds"),
+    [
+        ("0 days 00:20:01.5", 1201.5),
+        ("2 days 00:00:01.500000", 172801.5),
+        ("1 days", 86400),
+        ('"1 day, 0:20:01"', 87601),
+        ('"0:20:01,5"', 1201.5),
+        ("P0DT0H20M1.5S", 1201.5),
+        ("20m 1s 500ms 250µs", 1201.50025),
+    ],
+)
+def test_a_duration_is_read_as_pandas_and_python_write_it(read, title, cell, seconds):
+    reading = read(f",job,{title},started\n0,a,{cell},NaT\n")
+
+    assert [run.seconds for run in reading.runs] == [pytest.approx(seconds, abs=1e-7)]
+
+
+@pytest.mark.parametrize(
+    ("title", "cell", "cause"),
+    [
+        ("duration", "90", "no unit"),
+        ("seconds", "-1 days +23:59:59", "more than 0"),
+        ("seconds", "20:01", "1h30m"),
+    ],
+)
+def test_a_duration_that_is_unclear_is_refused(read, title, cell, cause):
+    ((line, reason),) = problems(read(f"job,{title}\na,{cell}\n"))
+
+    assert line == 2
+    assert cause in reason
+
+
+def test_a_column_of_seconds_outranks_one_called_duration(read):
+    assert [run.seconds for run in read("job,duration,seconds\na,1m,61\n").runs] == [61]

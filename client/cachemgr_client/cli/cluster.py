@@ -108,7 +108,7 @@ def _cadence_cells(fit: "Cadence") -> list[str]:
 
 
 def slots(
-    logs: Annotated[list[Path], typer.Argument(help="Job summary logs, or .jhist files in JSON form.")],
+    logs: Annotated[list[Path], typer.Argument(help="Job summary logs, or .jhist files.")],
     by: Annotated[Period, typer.Option(help="The period of each row.")] = Period.day,
     cached: Cached = 0.5,
     encoding: Encoding = "utf-8",

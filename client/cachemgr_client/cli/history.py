@@ -63,7 +63,9 @@ def read_files(files: list[Path], encoding: str, conventions: "Conventions | Non
 
 
 def import_runs(
-    files: Annotated[list[Path], typer.Argument(help="Job summary logs, .jhist files in JSON form, or CSV.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="Job summary logs, .jhist files, Spark event logs or CSV.")
+    ],
     job: Annotated[str | None, typer.Option(metavar="NAME", help="The job of runs that name none.")] = None,
     encoding: Encoding = "utf-8",
     decimal: Annotated[Decimal | None, typer.Option(help="The decimal mark, where 1,234 is unclear.")] = None,
@@ -74,7 +76,7 @@ def import_runs(
     server: Server = None,
     token: Token = None,
 ) -> None:
-    """Add runs from Hadoop's logs or from CSV to the history. Importing twice adds nothing."""
+    """Add runs from Hadoop's or Spark's logs, or from CSV, to the history. Importing twice adds nothing."""
     from cachemgr_client.cli.caches import open_cache
     from cachemgr_estimator.imports.table import Conventions
 

@@ -22,12 +22,23 @@ def _rate(text: str) -> float:
     return parse_size(amount)
 
 
+def _number(text: str) -> float:
+    try:
+        return int(text) if text.strip().isdigit() else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a number such as 1200 or 0.8") from None
+
+
+def _share_or_percent(text: str) -> float:
+    return _number(text.strip()[:-1]) / 100 if text.strip().endswith("%") else _number(text)
+
+
 def _fraction(name: str, value: object) -> float:
     return share(name, positive(name, value))
 
 
 def _figure(
-    check: Callable[[str, Any], float], parse: Callable[[str], float] | None = None, default: Any = MISSING
+    check: Callable[[str, Any], float], parse: Callable[[str], float] = _number, default: Any = MISSING
 ) -> Any:
     return field(default=default, metadata={"check": check, "parse": parse})
 
@@ -39,7 +50,7 @@ class _Description:
             value = getattr(self, figure.name)
             if value is None and figure.default is None:
                 continue
-            if isinstance(value, str) and figure.metadata["parse"]:
+            if isinstance(value, str):
                 try:
                     value = figure.metadata["parse"](value)
                 except ValueError as error:
@@ -85,12 +96,12 @@ class Cluster(_Description):
     block_size: int = _figure(whole, parse_size, 128 * MIB)
     replicas: int = _figure(whole, default=3)
     sort_mb: float = _figure(positive, default=100)
-    spill_percent: float = _figure(_fraction, default=0.8)
-    record_percent: float | None = _figure(_fraction, default=None)
+    spill_percent: float = _figure(_fraction, _share_or_percent, 0.8)
+    record_percent: float | None = _figure(_fraction, _share_or_percent, None)
     sort_factor: int = _figure(lambda name, value: whole(name, value, least=2), default=10)
     reducer_heap: int = _figure(whole, parse_size, 819 * MIB)
-    shuffle_buffer_percent: float = _figure(_fraction, default=0.7)
-    shuffle_merge_percent: float = _figure(_fraction, default=0.66)
+    shuffle_buffer_percent: float = _figure(_fraction, _share_or_percent, 0.7)
+    shuffle_merge_percent: float = _figure(_fraction, _share_or_percent, 0.66)
 
     def __post_init__(self) -> None:
         super().__post_init__()

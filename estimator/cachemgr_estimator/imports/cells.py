@@ -16,7 +16,6 @@ from cachemgr_estimator.units import parse_duration, parse_size
 _NUMBER = re.compile(r"[+-]?[\d.,]+")
 _GROUP_GAP = re.compile(r"(?<=\d)[\s'’_](?=\d{3}(?!\d))")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([/.-])\s?(\d\d?)\2\s?(\d\d|\d{4})(?![\d:])")
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0\d|1[0-2])[0-3]\d(\d{4}|\d{6})?")
 _SPREADSHEET_DAYS = (36_526, 54_789)
@@ -40,9 +39,6 @@ def day_first(cells: Iterable[str]) -> bool | None:
 
 
 def seconds_in(cell: str, mark: str | None) -> float:
-    if clock := _CLOCK.fullmatch(cell):
-        hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups())
-        return positive("seconds", 3600 * hours + 60 * minutes + seconds)
     text = _plain("seconds", cell, mark)
     try:
         return positive("seconds", parse_duration(text))

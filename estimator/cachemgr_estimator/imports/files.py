@@ -1,38 +1,22 @@
-"""Opening a file of past runs, and telling its format from its content."""
+"""Reading files of past runs, and telling each one's format from its content."""
 
-import bz2
-import codecs
-import gzip
-import io
 import itertools
-import lzma
 import os
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import IO, Any
 
-from cachemgr_estimator.imports.jhist import read_jhist
+from cachemgr_estimator.imports.jhist import BINARY_MARK, read_binary_jhist, read_jhist
+from cachemgr_estimator.imports.opening import AnyPath, File, has_all_parts, lines_of, logs_in, unpacked
 from cachemgr_estimator.imports.records import PastRun, Unreadable
+from cachemgr_estimator.imports.spark import is_event, read_event_log
 from cachemgr_estimator.imports.summary_log import is_summary, read_summary_log
 from cachemgr_estimator.imports.table import Conventions, find_header, read_table
 
-AnyPath = str | os.PathLike[str]
-
-# By their first bytes: a rotated log is often called jobsummary.log.gz.1, and a download unpacked unasked.
-_OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ": lzma.open,
-}
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_DAMAGE = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError)
 _HEAD_LINES = 50
-_MAX_LINE = 64 * 2**20
+_SPARK_CODECS = {b"LZ4Block": "lz4", b"\x82SNAPPY": "snappy", b"ZV\0": "lzf", b"ZV\1": "lzf"}
 _NOTHING = (
-    "no runs found: expected Hadoop job summary lines, a .jhist file in JSON form, or CSV with the columns "
-    "job and seconds"
+    "no runs found: expected Hadoop job summary lines, a .jhist file, a Spark event log, or CSV with the "
+    "columns job and seconds"
 )
 
 
@@ -53,11 +37,11 @@ def read_runs(
 ) -> Reading:
     """A file that cannot be opened raises OSError; whatever else is wrong is listed as unreadable.
 
-    A directory stands for the files under it, less hidden ones and Hadoop's job configurations.
+    A directory or a .zip stands for the files under it, less hidden ones and Hadoop's job configurations.
     """
     reading, runs = Reading(), dict[str, PastRun]()
-    for path in _files([paths] if isinstance(paths, str | os.PathLike) else paths):
-        for found in _read_file(path, encoding, conventions or Conventions()):
+    for log in logs_in([paths] if isinstance(paths, str | os.PathLike) else paths):
+        for found in _read_log(log, encoding, conventions or Conventions()):
             if isinstance(found, Unreadable):
                 reading.unreadable.append(found)
             else:
@@ -67,56 +51,46 @@ def read_runs(
     return reading
 
 
-def _files(paths: Iterable[AnyPath]) -> Iterator[Path]:
-    for path in map(Path, paths):
-        if not path.is_dir():
-            yield path
-            continue
-        for child in sorted(path.iterdir()):
-            if not (child.name.startswith(".") or child.name.endswith("_conf.xml")):
-                yield from () if child.is_symlink() and child.is_dir() else _files([child])
-
-
 def _merged(first: PastRun, second: PastRun) -> PastRun:
     """A job's history knows its input and tasks; its summary has Hadoop's own count of slot time."""
     history, summary = (second, first) if second.phases and not first.phases else (first, second)
     return replace(history, slot_seconds=summary.slot_seconds, capacity=summary.capacity or history.capacity)
 
 
-def _read_file(path: Path, encoding: str, conventions: Conventions) -> list[PastRun | Unreadable]:
+def _read_log(log: list[File], encoding: str, conventions: Conventions) -> list[PastRun | Unreadable]:
     damage: list[Unreadable] = []
-    with open(path, "rb") as file:
-        found = list(_read(str(path), _lines(str(path), file, encoding, damage), conventions))
-    return [*found, *damage] or [Unreadable(str(path), None, _NOTHING)]
+    name = str(log[0].parent if log[1:] else log[0])
+    with unpacked(log[0], damage) as plain:
+        start = plain.peek(len(BINARY_MARK))
+        if codec := next((codec for magic, codec in _SPARK_CODECS.items() if start.startswith(magic)), None):
+            reason = f"Spark's {codec} compression is not read; set spark.eventLog.compression.codec to zstd"
+            return [Unreadable(name, None, reason)]
+        if start.startswith(BINARY_MARK):
+            return list(read_binary_jhist(name, plain))
+        lines = itertools.chain(lines_of(log[0], plain, encoding, damage), _lines(log[1:], encoding, damage))
+        found = list(_read(name, lines, conventions))
+    if not has_all_parts(log):
+        found = [
+            replace(run, input_bytes=None, workers=None) if isinstance(run, PastRun) else run for run in found
+        ]
+    return [*found, *damage] or [Unreadable(name, None, _NOTHING)]
 
 
-def _text(file: io.BufferedReader, encoding: str) -> IO[str]:
-    """PowerShell and Excel's "Unicode text" write UTF-16, and mark it."""
-    plain = next((opener(file) for start, opener in _OPENERS.items() if file.peek(8).startswith(start)), file)
-    is_marked = encoding == "utf-8" and plain.peek(2).startswith(_UTF16_MARKS)
-    return io.TextIOWrapper(plain, "utf-16" if is_marked else encoding, errors="replace")
-
-
-def _lines(name: str, file: io.BufferedReader, encoding: str, damage: list[Unreadable]) -> Iterator[str]:
-    """The lines before any damage to a compressed file still count."""
-    number = 0
-    try:
-        with _text(file, encoding) as text:
-            while line := text.readline(_MAX_LINE):
-                if len(line) == _MAX_LINE:
-                    raise ValueError("a line is longer than 64 MiB, the limit")
-                number += 1
-                yield line.removeprefix("\ufeff")
-    except _DAMAGE as error:
-        damage.append(Unreadable(name, number + 1, f"the rest of the file cannot be read: {error}"))
+def _lines(files: list[File], encoding: str, damage: list[Unreadable]) -> Iterator[str]:
+    for file in files:
+        with unpacked(file, damage) as plain:
+            yield from lines_of(file, plain, encoding, damage)
 
 
 def _read(name: str, lines: Iterator[str], conventions: Conventions) -> Iterable[PastRun | Unreadable]:
     head = list(itertools.islice(lines, _HEAD_LINES))
     first = next((line.strip() for line in head if line.strip()), "")
-    if first.startswith("Avro-Binary"):
-        reason = "this job history is binary; set mapreduce.jobhistory.jhist.format to json to record JSON"
-        return [Unreadable(name, 1, reason)]
+    if first.startswith(BINARY_MARK.decode()):
+        return [
+            Unreadable(name, 1, "this binary job history was saved as text, which damaged it; copy it again")
+        ]
+    if is_event(first):
+        return read_event_log(name, itertools.chain(head, lines))
     if first == "Avro-Json" or (first.startswith("{") and "mapreduce.jobhistory" in first):
         return read_jhist(name, itertools.chain(head, lines))
     if not any(map(is_summary, head)):

@@ -1,6 +1,8 @@
 """What the readers yield."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 LATEST_TIME = 253_402_214_400
 """The end of the year 9999, past which a time cannot be shown."""
@@ -48,3 +50,8 @@ def epoch_seconds(field: str, milliseconds: float) -> float:
     if not 0 < milliseconds < LATEST_TIME * 1000:
         raise ValueError(f"{field} must be a time in milliseconds since 1970, not {milliseconds}")
     return milliseconds / 1000
+
+
+def most_at_once(spans: Iterable[tuple[float, float]]) -> int:
+    changes = sorted(change for start, end in spans for change in ((start, 1), (end, -1)))
+    return max(accumulate(step for _, step in changes), default=0)

@@ -24,7 +24,8 @@ _COLUMNS = {
     }.items()
     for spelling in spellings
 }
-_ABSENT = ("", "-", "na", "n/a", "#n/a", "null", "none")
+_ABSENT = ("", "-", "na", "n/a", "#n/a", "null", "none", "nat", "<na>")
+_UNITLESS = ("duration", "runtime", "elapsed")
 _TOTALS = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
@@ -42,6 +43,8 @@ class Header(NamedTuple):
     separator: str
     titles: list[str]
     columns: list[str | None]
+    needs_units: bool
+    """The title of the seconds column, such as `duration`, does not say what a bare number means."""
 
 
 def find_header(line: str, number: int) -> Header | None:
@@ -49,9 +52,12 @@ def find_header(line: str, number: int) -> Header | None:
     found = []
     for separator in ",;\t|" if len(line) < 10_000 else "":
         titles = next(csv.reader([line.strip("\r\n")], delimiter=separator, skipinitialspace=True), [])
-        columns = [_COLUMNS.get(re.sub(r"[\W_]", "", title.lower())) for title in titles]
+        words = [re.sub(r"[\W_]", "", title.lower()) for title in titles]
+        columns = list(map(_COLUMNS.get, words))
+        if needs_units := "seconds" not in columns and any(columns):
+            columns = ["seconds" if word in _UNITLESS else _COLUMNS.get(word) for word in words]
         if "seconds" in columns:
-            found.append(Header(number, separator, [title.strip() for title in titles], columns))
+            found.append(Header(number, separator, [title.strip() for title in titles], columns, needs_units))
     return max(found, key=lambda header: len(set(header.columns)), default=None)
 
 
@@ -84,6 +90,10 @@ def read_table(
     seen: Counter[str] = Counter()
     for number, row in rows:
         try:
+            if header.needs_units and re.fullmatch(r"[\d\s.,]+", row.get("seconds", "")):
+                raise ValueError(
+                    f"{row['seconds']} has no unit; if these are seconds, call the column seconds"
+                )
             yield _run(row, Conventions(conventions.job, mark, day_first), seen)
         except ValueError as error:
             yield Unreadable(file, number, str(error))
