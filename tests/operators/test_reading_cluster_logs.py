@@ -6,6 +6,7 @@ Hadoop 3.5's own writer wrote the binary history, from the made-up events of `sy
 
 import gzip
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -131,3 +132,10 @@ def test_an_application_ends_as_its_exit_code_or_its_last_job_says(read, old, ne
 
 def test_a_compression_that_is_not_read_is_named(read):
     assert "lz4" in read(b"LZ4Block% 8\0\0").unreadable[0].reason
+
+
+def test_times_that_were_turned_into_seconds_are_refused(read):
+    reading = read(re.sub(rb"(1798586\d{3})(\d{3})([,}])", rb"\1.\2\3", EVENTS))
+
+    assert reading.runs == []
+    assert "milliseconds" in reading.unreadable[0].reason

@@ -202,3 +202,9 @@ def test_a_duration_that_is_unclear_is_refused(read, title, cell, cause):
 
 def test_a_column_of_seconds_outranks_one_called_duration(read):
     assert [run.seconds for run in read("job,duration,seconds\na,1m,61\n").runs] == [61]
+
+
+def test_names_that_look_the_same_are_one_job(read):
+    reading = read("job,seconds\ncaf\u00e9 index,1\ncafe\u0301\u00a0index,2\n")
+
+    assert [run.job for run in reading.runs] == ["café index"] * 2

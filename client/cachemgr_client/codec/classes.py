@@ -61,7 +61,7 @@ def slots_of(kind: type) -> dict[str, Any]:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """Slots and attributes in a new dict, read past any `__getattr__`."""
-    kind = type(value)
+    kind: type = type(value)
     attributes: dict[str, Any] = {}
     if issubclass(kind, BaseException):  # a look at `__dict__` would make one, and so change its pickle
         attributes.update(*BaseException.__reduce__(value)[2:])

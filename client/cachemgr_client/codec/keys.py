@@ -72,7 +72,7 @@ def hashable(record: Any) -> Hashable:
     if kind in _NEVER_NAN:
         return record  # type: ignore[no-any-return]
     if kind is float:
-        return record if record == record else math.nan  # type: ignore[no-any-return]
+        return record if record == record else math.nan
     if kind is dict:
         return _hashable_mapping(record)
     if kind is list:
@@ -93,7 +93,7 @@ def _hashable_mapping(record: Mapping[Any, Any]) -> Hashable:
 
 
 def _stand_in(record: Any) -> Hashable:
-    kind = type(record)
+    kind: type = type(record)
     equality: Any = kind.__eq__
     if equality in _MAPPING_EQUALITY:
         return _hashable_mapping(record)

@@ -74,7 +74,7 @@ def _pickler() -> Any:
                 raise TypeError("cannot pickle an open file")
             reduced = super().reducer_override(value)
             self.traits.unstorable = self.traits.unstorable or _why_unstorable(value, reduced)
-            kind = type(value)
+            kind: type = type(value)
             if reduced is not NotImplemented:
                 return reduced
             if issubclass(kind, BaseException) and kind not in self.dispatch_table:

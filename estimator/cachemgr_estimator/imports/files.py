@@ -89,7 +89,7 @@ def _read(name: str, lines: Iterator[str], conventions: Conventions) -> Iterable
         return [
             Unreadable(name, 1, "this binary job history was saved as text, which damaged it; copy it again")
         ]
-    if is_event(first):
+    if any(map(is_event, head)):
         return read_event_log(name, itertools.chain(head, lines))
     if first == "Avro-Json" or (first.startswith("{") and "mapreduce.jobhistory" in first):
         return read_jhist(name, itertools.chain(head, lines))

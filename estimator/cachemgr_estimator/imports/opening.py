@@ -63,7 +63,7 @@ def _rolled(file: File) -> re.Match[str] | None:
     part = _ROLLED.fullmatch(file.name)
     return (
         part
-        if part and (_APPLICATION.match(part[2]) or file.parent.name.startswith("eventlog_v2_"))
+        if part and (_APPLICATION.match(part[2]) or Path(str(file)).parent.name.startswith("eventlog_v2_"))
         else None
     )
 
@@ -74,7 +74,8 @@ def _files(path: File) -> Iterator[File]:
     elif not path.is_dir():
         yield path
         return
-    for child in sorted(path.iterdir(), key=lambda child: child.name):
+    children: list[File] = list(path.iterdir())
+    for child in sorted(children, key=lambda child: child.name):
         is_loop = isinstance(child, Path) and child.is_symlink() and child.is_dir()
         if not (is_loop or child.name.startswith(".") or child.name.endswith("_conf.xml")):
             yield from _files(child)

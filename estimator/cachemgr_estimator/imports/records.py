@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
+from unicodedata import normalize
 
 LATEST_TIME = 253_402_214_400
 """The end of the year 9999, past which a time cannot be shown."""
@@ -23,6 +24,11 @@ class PastRun:
     slot_seconds: tuple[float, float] | None = None
     """Held by map tasks and by reduce tasks; `capacity` counts the cluster's slots likewise."""
     capacity: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        """A name that looks like the one that people will type is that name."""
+        if self.job:
+            object.__setattr__(self, "job", normalize("NFC", self.job).replace("\N{NO-BREAK SPACE}", " "))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from cachemgr_estimator.imports.records import PastRun, Unreadable, epoch_second
 Event = dict[str, Any]
 
 _KIND = re.compile(r'"Event"\s*:\s*"(?:SparkListener)?([^"]*)"')
+_EARLIEST = 10**11  # in 1973; a smaller time is in seconds
 # Most of a log's bytes are in other events, such as query plans, which need not be parsed.
 _WANTED = {"ApplicationStart", "ApplicationEnd", "ExecutorAdded", "ExecutorRemoved", "TaskEnd", "JobEnd"}
 
@@ -109,7 +110,9 @@ class _Application:
 
 
 def _time(event: Event, key: str) -> float:
-    return epoch_seconds(key, finite(key, event[key]))
+    if finite(key, event[key]) < _EARLIEST:
+        raise ValueError(f"{key} must be a time in milliseconds since 1970, not {event[key]}")
+    return epoch_seconds(key, event[key])
 
 
 def _job_status(result: Event) -> str:

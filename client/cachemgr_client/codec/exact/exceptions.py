@@ -18,7 +18,7 @@ def is_misbuilt(kind: type) -> bool:
 
 
 def completed(error: BaseException, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
-    kind = type(error)
+    kind: type = type(error)
     links = {name: held for name in _LINKS if (held := getattr(error, name)) is not None}
     if error.__suppress_context__ or error.__cause__ is not None:  # last, since setting a cause sets it
         links["__suppress_context__"] = error.__suppress_context__

@@ -17,7 +17,8 @@ def is_pillows(kind: type) -> bool:
 
 
 def reduce_image(image: Any) -> Any:
-    kind, source = type(image), _animation(image)
+    kind: type = type(image)
+    source = _animation(image)
     build, arguments, state = image.__reduce_ex__(5)[:3]
     alpha = image.getpalette("RGBA") if image.palette and image.palette.mode == "RGBA" else None
     own = {name: held for name, held in vars(image).items() if name not in _HANDLES | _IN_STATE}

@@ -17,7 +17,8 @@ def constructed(kind: type, base: Any, arguments: tuple[Any, ...]) -> Any:
 
 def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
     """Past any `__setattr__`, which has had its say already."""
-    slots = slots_of(type(value))
+    kind: type = type(value)
+    slots = slots_of(kind)
     for name, held in attributes.items():
         if name in slots:
             slots[name].__set__(value, held)

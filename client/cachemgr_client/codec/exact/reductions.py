@@ -114,7 +114,8 @@ def _trips_pickle(kind: type, base: Any) -> bool:
 
 def _python_attributes(value: Any) -> dict[str, Any]:
     """Without the fields of a class written in C, such as a complex number's parts."""
-    slots = classes.slots_of(type(value))
+    kind: type = type(value)
+    slots = classes.slots_of(kind)
     return {
         name: held
         for name, held in classes.attributes_of(value).items()
@@ -127,7 +128,7 @@ def _foreign_attributes(value: Any, library: type) -> dict[str, Any]:
 
 
 def _library_object(value: Any) -> Any:
-    kind = type(value)
+    kind: type = type(value)
     base = _standard_constructor(kind)
     # What a subclass's constructor would have set is carried too, since it will not be called.
     foreign = _foreign_attributes(value, base or kind)
