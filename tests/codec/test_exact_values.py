@@ -334,6 +334,17 @@ def test_a_caught_exception_prints_as_it_did(again):
 
 
 @both_ways
+def test_a_traceback_as_deep_as_the_stack_comes_back(again):
+    def endless():
+        endless()
+
+    with pytest.raises(RecursionError) as raised:
+        endless()
+
+    assert traceback.extract_tb(again(raised.value).__traceback__) == traceback.extract_tb(raised.tb)
+
+
+@both_ways
 def test_an_animation_stays_at_its_frame_with_what_was_drawn_on_it(again):
     image = animation(1, "PNG")
     image.seek(1)

@@ -2,6 +2,7 @@
 
 import sys
 from collections import OrderedDict, defaultdict, deque
+from types import TracebackType
 from typing import Any
 
 from cachemgr_client.codec.classes import attributes_of, slots_of
@@ -74,10 +75,16 @@ def set_state(value: Any, states: tuple[Any, dict[str, Any], dict[str, Any]]) ->
         vars(BaseException)[name].__set__(value, held)
 
 
-def traceback_from(frames: dict[str, Any]) -> Any:
+def traceback_through(places: list[tuple[str, str, int]]) -> TracebackType | None:
+    """Linked here, since tblib would recurse once for each place, and a RecursionError has a thousand."""
     import tblib
 
-    return tblib.Traceback.from_dict(frames).as_traceback()
+    traceback = None
+    for file, function, line in reversed(places):
+        frame = {"f_globals": {}, "f_code": {"co_filename": file, "co_name": function}, "f_lineno": line}
+        single = tblib.Traceback.from_dict({"tb_frame": frame, "tb_lineno": line, "tb_next": None})
+        traceback = TracebackType(traceback, single.as_traceback().tb_frame, -1, line)
+    return traceback
 
 
 def converted(array: Any, dtype: Any) -> Any:

@@ -11,6 +11,7 @@ import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import lru_cache, partial
+from traceback import walk_tb
 from typing import Any
 
 from cachemgr_client.codec import classes
@@ -198,6 +199,5 @@ def _view(view: memoryview) -> Any:
 
 def _traceback(traceback: types.TracebackType) -> Any:
     """Its files, functions and lines, without the frames' variables."""
-    import tblib
-
-    return rebuilding.traceback_from, (tblib.Traceback(traceback).as_dict(),)
+    places = [(frame.f_code.co_filename, frame.f_code.co_name, line) for frame, line in walk_tb(traceback)]
+    return rebuilding.traceback_through, (places,)
