@@ -23,7 +23,7 @@ _SCHEMA = (
     "CREATE TABLE counts (live INTEGER, dead INTEGER)",
     "INSERT INTO counts VALUES (0, 0)",
 )
-_FIND = f"""SELECT hash, place, file FROM places CROSS JOIN packs ON id = place >> {PACK_SHIFT}
+_FIND = f"""SELECT hash, CAST(place AS INTEGER), file FROM places CROSS JOIN packs ON id = place >> {PACK_SHIFT}
             WHERE hash IN ({{}})"""
 _FIND_ONE = _FIND.format("?")
 
@@ -88,7 +88,9 @@ class RowIndex:
         """Their places are swept out together, once they are a quarter of all."""
 
         def change(db: Connection) -> None:
-            gone = sum(rows for (rows,) in select_in(db, "SELECT rows FROM packs WHERE file IN ({})", files))
+            gone = sum(
+                rows for (rows,) in select_in(db, "SELECT total(rows) FROM packs WHERE file IN ({})", files)
+            )
             select_in(db, "DELETE FROM packs WHERE file IN ({})", files)
             db.execute("UPDATE counts SET live = live - ?1, dead = dead + ?1", (gone,))
             if db.execute("UPDATE counts SET dead = 0 WHERE dead * 3 > live").rowcount:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from sqlite3 import Connection
 from zlib import crc32
 
-from cachemgr.index.database import Database
+from cachemgr.index.database import Database, select_in
 from cachemgr.records import pack, unpack
 from cachemgr.rows.group import Group, Stored, group_named
 from cachemgr.rows.row import KEY_BYTES
@@ -46,7 +46,7 @@ class Batch:
         """None of them, if the batch is damaged or has been removed."""
         for (body,) in db.execute("SELECT body FROM batches WHERE id = ?", (self.id,)).fetchall():
             with suppress(TypeError):
-                if _checksum(self.group.name, self._keys, self.stamp, body) == self._checksum:
+                if crc32(body, self._checksum >> 32) == self._checksum & 0xFFFFFFFF:
                     stamps = [self.stamp] * (len(self._keys) // KEY_BYTES)
                     return list(zip(self.split_keys(), *unpack(body), stamps, strict=True))
         return []
@@ -60,8 +60,9 @@ class Batch:
         return self.by_key.get(key, [])
 
 
-def _checksum(name: bytes, keys: bytes, stamp: int, body: bytes) -> int:
-    return crc32(body, crc32(keys, crc32(name))) ^ stamp
+def _head_checksum(name: bytes, keys: bytes, stamp: int) -> int:
+    """The upper half of a batch's checksum. The lower half goes on over the body, which is read later."""
+    return crc32(keys, crc32(name, (stamp ^ stamp >> 32) & 0xFFFFFFFF)) >> 1
 
 
 class _Table:
@@ -86,31 +87,39 @@ class Journal:
         self._connection: Connection | None = None
         self._last = 0
         self._tables: dict[str, _Table] = {}
+        self._spent: list[int] = []
+        """Marks of removal, and damaged batches."""
 
     def append(self, name: bytes, rows: Sequence[Stored], full_bytes: int) -> bool:
         """The rows share a stamp. True for the one writer whose batch fills the journal."""
         keys, values, seconds, sides, stamps = zip(*rows, strict=True)
         joined, body = b"".join(keys), pack((values, seconds, sides))
         size = max(len(body) + _ROW_BYTES * len(rows), _BATCH_BYTES)
-        fields = (size, name, joined, stamps[0], _checksum(name, joined, stamps[0], body), body)
+        head = _head_checksum(name, joined, stamps[0])
+        fields = (size, name, joined, stamps[0], head << 32 | crc32(body, head), body)
         end = self.database.read(lambda db: db.execute(_APPEND, fields).lastrowid) or 0
         return end % full_bytes < size
 
     def _catch_up(self, db: Connection) -> dict[str, _Table]:
         if db is not self._connection:
-            self._connection, self._last, self._tables = db, 0, {}
+            self._connection, self._last, self._tables, self._spent = db, 0, {}, []
         query = "SELECT id, name, keys, stamp, checksum FROM batches WHERE id > ?"
         new = db.execute(query, (self._last,)).fetchall()
         if new and self._last and any(fields[1] is None for fields in new):
-            self._last, self._tables = 0, {}
+            self._last, self._tables, self._spent = 0, {}, []
             new = db.execute(query, (0,)).fetchall()
         for id, name, keys, stamp, checksum in new:
-            if isinstance(name, bytes) and isinstance(keys, bytes) and isinstance(stamp, int):
-                with suppress(ValueError, TypeError):
-                    batch = Batch(id, group_named(name), keys, stamp, checksum)
-                    if batch.group.table not in self._tables:
-                        self._tables[batch.group.table] = _Table()
-                    self._tables[batch.group.table].batches.append(batch)
+            try:
+                sound = _head_checksum(name, keys, stamp) == checksum >> 32
+            except TypeError:
+                sound = False
+            if sound:
+                group = group_named(name)
+                if group.table not in self._tables:
+                    self._tables[group.table] = _Table()
+                self._tables[group.table].batches.append(Batch(id, group, keys, stamp, checksum))
+            else:
+                self._spent.append(id)
             self._last = id
         return self._tables
 
@@ -142,8 +151,9 @@ class Journal:
 
     def remove(self, batches: Sequence[Batch]) -> None:
         def change(db: Connection) -> None:
-            mark = db.execute(_APPEND, (1, None, None, None, None, None)).lastrowid
-            db.execute("DELETE FROM batches WHERE name IS NULL AND id < ?", (mark,))
+            self._catch_up(db)
+            db.execute(_APPEND, (1, None, None, None, None, None))
+            select_in(db, "DELETE FROM batches WHERE id IN ({})", self._spent)
             # Ids start again in a journal that has replaced a damaged one.
             statement = "DELETE FROM batches WHERE id = ? AND stamp = ?"
             db.executemany(statement, [(batch.id, batch.stamp) for batch in batches])

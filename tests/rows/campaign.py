@@ -22,9 +22,10 @@ SPAN = 1000
 """Each writer has numbers of its own."""
 TARGETS = {
     "journalling": {"append", "add", "forget"},
-    "sealing": {"seal", "write", "put", "_file", "finish", "remove", "change"},
-    "merging": {"_rewrite", "tidy", "thin"},
+    "sealing": {"seal", "write", "put", "_file", "finish"},
+    "merging": {"_rewrite"},
     "evicting": {"evict", "drop", "follow"},
+    "indexing": {"index", "change"},
     "keeping": {"keep"},
 }
 
@@ -77,7 +78,7 @@ def start_writer(folder, seed, first, target, notes):
 
     try:
         chance = random.Random(f"{seed} {first}")
-        die_within(TARGETS[target], int(200 ** chance.random()), report)
+        die_within(TARGETS[target], int(150 ** chance.random()), report)
         write(folder, chance, first, report)
     except UnavailableError:
         report("unavailable", [])

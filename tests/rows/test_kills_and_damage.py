@@ -19,7 +19,7 @@ def campaign(cache_dir, *arguments):
 def test_kills_lose_no_kept_row_and_bring_back_no_forgotten_one(cache_dir):
     outcome = campaign(cache_dir, 1, 30)
 
-    assert set(outcome["kills"]) == {"journalling", "sealing", "merging", "evicting", "keeping"}
+    assert set(outcome["kills"]) == {"journalling", "sealing", "merging", "evicting", "indexing", "keeping"}
     assert (outcome["kept"] > 200, outcome["forgotten"] > 5, outcome["unavailable"]) == (True, True, 0)
 
 
