@@ -1,6 +1,8 @@
 """Where each key is: in which pack, block and slot. It is derived from the packs, and may be lost.
 
-It holds a hash of the key, so whoever follows it compares the key and the table.
+It holds a hash of the key, so whoever follows it compares the key and the table. Hashes are random, so
+each new one dirties a page of its own in a large tree. They therefore enter a small tree, and move on
+from there in order of hash, many to a page.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,24 +15,43 @@ from cachemgr.rows.pack import BLOCK_BITS, SLOT_BITS
 
 PACK_SHIFT = BLOCK_BITS + SLOT_BITS
 _PRIME = 2**47 - 115
+_MOST_RECENT = 200_000
+_LAST_HASH = 2**63 - 1
 _SCHEMA = (
     # `unsent` marks a pack that was made here, and that no client has been handed for upload.
     """CREATE TABLE packs (
         id INTEGER PRIMARY KEY AUTOINCREMENT, tab BLOB, file TEXT UNIQUE,
         rows INTEGER, bytes INTEGER, unsent INTEGER)""",
     "CREATE INDEX by_table ON packs (tab, bytes)",
-    "CREATE TABLE places (hash INTEGER, place INTEGER, PRIMARY KEY (hash, place)) WITHOUT ROWID",
-    "CREATE TABLE counts (live INTEGER, dead INTEGER)",
-    "INSERT INTO counts VALUES (0, 0)",
+    "CREATE TABLE recent (hash INTEGER, place INTEGER, PRIMARY KEY (hash, place)) WITHOUT ROWID",
+    "CREATE TABLE settled (hash INTEGER, place INTEGER, PRIMARY KEY (hash, place)) WITHOUT ROWID",
+    "CREATE TABLE counts (live INTEGER, dead INTEGER, recent INTEGER, moved_to INTEGER)",
+    "INSERT INTO counts VALUES (0, 0, 0, -1)",
 )
-_FIND = f"""SELECT hash, CAST(place AS INTEGER), file FROM places CROSS JOIN packs ON id = place >> {PACK_SHIFT}
-            WHERE hash IN ({{}})"""
-_FIND_ONE = _FIND.format("?")
+# In this order, a hash that moves between the two queries is not missed.
+_FIND = [
+    f"SELECT hash, place | 0, file FROM {tree} CROSS JOIN packs ON id = place >> {PACK_SHIFT} WHERE hash {{}}"
+    for tree in ("recent", "settled")
+]
+_FIND_ONE = " UNION ALL ".join(query.format("= ?1") for query in _FIND)
+_FIND_MANY = [query.format("IN ({})") for query in _FIND]
 
 
 def _create(db: Connection) -> None:
     for statement in _SCHEMA:
         db.execute(statement)
+
+
+def _settle(db: Connection, count: int) -> None:
+    """If the small tree is full, move about so many of its hashes, from where the last move ended."""
+    for (start,) in db.execute("SELECT moved_to FROM counts WHERE recent > ?", (_MOST_RECENT,)).fetchall():
+        query = "SELECT hash FROM recent WHERE hash > ? ORDER BY hash LIMIT 1 OFFSET ?"
+        [(end,)] = db.execute(query, (start, count)).fetchall() or [(_LAST_HASH,)]
+        some, bounds = "FROM recent WHERE hash > ? AND hash <= ?", (start, end)
+        db.execute(f"INSERT OR IGNORE INTO settled SELECT * {some}", bounds)
+        moved = db.execute(f"DELETE {some}", bounds).rowcount
+        following = -1 if end == _LAST_HASH else end
+        db.execute("UPDATE counts SET recent = recent - ?, moved_to = ?", (moved, following))
 
 
 def hashes(table: str, keys: Iterable[bytes]) -> list[int]:
@@ -49,7 +70,8 @@ class RowIndex:
             return []
         if len(wanted) == 1:
             return self.database.read(lambda db: db.execute(_FIND_ONE, wanted).fetchall())
-        return self.database.read(lambda db: select_in(db, _FIND, sorted(set(wanted))))
+        ordered = sorted(set(wanted))
+        return self.database.read(lambda db: [row for each in _FIND_MANY for row in select_in(db, each, ordered)])
 
     def files(self, table: str, below: int = 2**62) -> set[str]:
         """Of the packs whose rows take fewer bytes than that."""
@@ -77,8 +99,9 @@ class RowIndex:
             added = db.execute(statement, (text_bytes(table), file, len(places), size, unsent))
             if added.rowcount:
                 base = (added.lastrowid or 0) << PACK_SHIFT
-                db.executemany(f"INSERT OR IGNORE INTO places VALUES (?, ? + {base})", places)
-                db.execute("UPDATE counts SET live = live + ?", (len(places),))
+                db.executemany(f"INSERT OR IGNORE INTO recent VALUES (?, ? + {base})", places)
+                db.execute("UPDATE counts SET live = live + ?1, recent = recent + ?1", (len(places),))
+                _settle(db, 2 * len(places))
             elif unsent:
                 db.execute("UPDATE packs SET unsent = 1 WHERE file = ?", (file,))
 
@@ -94,7 +117,11 @@ class RowIndex:
             select_in(db, "DELETE FROM packs WHERE file IN ({})", files)
             db.execute("UPDATE counts SET live = live - ?1, dead = dead + ?1", (gone,))
             if db.execute("UPDATE counts SET dead = 0 WHERE dead * 3 > live").rowcount:
-                db.execute(f"DELETE FROM places WHERE place >> {PACK_SHIFT} NOT IN (SELECT id FROM packs)")
+                for tree in ("recent", "settled"):
+                    db.execute(
+                        f"DELETE FROM {tree} WHERE place >> {PACK_SHIFT} NOT IN (SELECT id FROM packs)"
+                    )
+                db.execute("UPDATE counts SET recent = (SELECT count(*) FROM recent)")
 
         if files and self.database.in_use():
             self.database.write(change)

@@ -20,7 +20,7 @@ from cachemgr.rows.pack_item import PackFacts, describe_pack
 from cachemgr.rows.row import KEY_BYTES
 
 PACK_BYTES = 1024**2
-SLOT_BITS, BLOCK_BITS = 7, 12
+SLOT_BITS, BLOCK_BITS = 6, 12
 _BLOCK_BYTES = 8 * 1024
 _MAX_INFLATED_BYTES = _BLOCK_BYTES + 2 * LARGE_BYTES
 _SIGNATURE = b"cmrows\x01"

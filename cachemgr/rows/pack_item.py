@@ -21,7 +21,7 @@ from cachemgr.rows.row import Terms
 
 _SIGN = PACK_OPERATIONS[0].fingerprint.encode()
 _NOTE = "cachemgr.pack"
-_MAX_ROWS = 2**19
+_MAX_ROWS = 2**18
 
 
 class PackFacts(NamedTuple):

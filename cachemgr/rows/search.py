@@ -82,8 +82,10 @@ class Search:
         return []
 
     def _read(self, key: bytes, places: list[tuple[int, int, str]]) -> list[Variant]:
-        if len(places) > 2 * MAX_VARIANTS and not self._exhaustive:
-            places = self._newest(places)
+        if len(places) > 1:
+            places.sort()
+            if len(places) > 2 * MAX_VARIANTS and not self._exhaustive:
+                places = self._newest(places)
         found, directories, blocks = [], self._files.directories, self._files.blocks
         for _, place, file in places:
             known: _Known = directories.get(file) or self._open(file)
