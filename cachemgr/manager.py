@@ -3,14 +3,13 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cachemgr.errors import UnavailableError
 from cachemgr.history import History
 from cachemgr.index import Entry, Index, Leases
 from cachemgr.item import PACK_PREFIX, Departure, Item
-from cachemgr.items import Items
+from cachemgr.items.stored import Items
 from cachemgr.rows.pack_item import may_be_pack, table_origin
 from cachemgr.rows.row import FoundRow, Row, Terms
 from cachemgr.run_record import RunRecord
@@ -46,14 +45,17 @@ class Manager(Items):
         super().__init__(index, store, max_size, clock, foreign)
         self.history = history
         self._leases = leases
+        self._rows: RowTables | None = None
 
-    @cached_property
+    @property
     def rows(self) -> "RowTables":
-        """A run that reads no row imports none of this."""
-        from cachemgr.rows.files import row_files
-        from cachemgr.rows.tables import RowTables
+        """Imported when first needed. `cached_property` would hold a lock that a fork can catch."""
+        if self._rows is None:
+            from cachemgr.rows.files import row_files
+            from cachemgr.rows.tables import RowTables
 
-        return RowTables(self, row_files(self.store))
+            self._rows = RowTables(self, row_files(self.store))
+        return self._rows
 
     def _changed(self, added: Sequence[Entry], dropped: Sequence[Entry]) -> None:
         added, dropped = ([*filter(may_be_pack, some)] for some in (added, dropped))
@@ -61,7 +63,7 @@ class Manager(Items):
             self.rows.follow(added, dropped)
 
     def _databases(self) -> dict[str, int]:
-        return super()._databases() | (self.rows.databases() if "rows" in vars(self) else {})
+        return super()._databases() | (self._rows.databases() if self._rows else {})
 
     def _compact(self) -> None:
         with suppress(UnavailableError):  # It needs room to write, and evicting does not.
@@ -89,7 +91,7 @@ class Manager(Items):
         return self.rows.seal_for_upload(table)
 
     def row_packs(self, table: str) -> list[Item]:
-        """All of the table's packs, after sealing."""
+        """All of the table's packs after sealing, with those that mark rows as forgotten."""
         return self.rows.packs(table)
 
     def touch_rows(self, tables: Sequence[str]) -> None:

@@ -98,6 +98,13 @@ class Index(Protocol):
         """Look for damage to the index itself, and rebuild it if there is any."""
 
 
+def pages(index: Index) -> Iterator[list[Entry]]:
+    after = ""
+    while entries := index.page(after, 1000):
+        yield entries
+        after = entries[-1].key
+
+
 class Leases(Protocol):
     def claim(self, keys: Sequence[str], holder: str, now: float, until: float) -> list[bool]: ...
 

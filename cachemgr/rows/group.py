@@ -41,10 +41,10 @@ def stored_rows(rows: Iterable[Row], stamp: int) -> tuple[list[Stored], list[Sto
     for key, value, seconds, sides in rows:
         if len(key) != KEY_BYTES:
             raise InputError(f"a row's key must have {KEY_BYTES} bytes, not {len(key)}")
+        # What a pack cannot hold is refused here: in the journal it would stop every seal.
         packed = pack_sides(sides) if sides else b""
-        (large if len(value) + len(packed) > LARGE_BYTES else small).append(
-            (key, value, seconds, packed, stamp)
-        )
+        row = (key, b"" + value, seconds if seconds > 0 else 0.0, packed, stamp)
+        (large if len(row[1]) + len(packed) > LARGE_BYTES else small).append(row)
     return small, large
 
 

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 from cachemgr.errors import MissingItemError
 from cachemgr.item import Departure
-from cachemgr.items import Items
+from cachemgr.items.stored import Items
 from cachemgr.rows.files import RowFiles
 from cachemgr.rows.group import Group, Stored
 from cachemgr.rows.journal import Batch

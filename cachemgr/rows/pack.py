@@ -56,7 +56,8 @@ def _encode(rows: list[Stored]) -> tuple[bytes, str]:
     compress, head = zstandard.ZstdCompressor(level=1).compress, _HEAD.pack
     directory, blocks, offset = [], [], 0
     for run in _runs(rows, _BLOCK_BYTES, 1 << SLOT_BITS):
-        heads, bodies, end = [], [], _HEAD.size * len(run)
+        heads, end = [], _HEAD.size * len(run)
+        bodies: list[bytes] = []
         for key, value, seconds, sides, stamp in run:
             start, middle = end, end + len(value)
             end = middle + len(sides)

@@ -85,6 +85,7 @@ def describe_pack(group: Group, rows: list[Stored], data: bytes, directory: str,
         job=terms.job,
         labels=(terms.label,) if terms.label else (),
         writer=group.writer,
+        created=created_at(max(stamps)),
         foreign=terms.foreign,
         notes=terms.notes | {_NOTE: note},
     )

@@ -9,8 +9,8 @@ from typing import BinaryIO, NamedTuple
 from cachemgr.errors import DamagedItemError, MissingItemError, UnavailableError
 from cachemgr.index import Entry
 from cachemgr.item import PACK_PREFIX, Item
-from cachemgr.items import Items
-from cachemgr.removal import item_of
+from cachemgr.items.removal import item_of
+from cachemgr.items.stored import Items
 from cachemgr.rows import pack
 from cachemgr.rows.files import RowFiles
 from cachemgr.rows.group import Group, Stored

@@ -18,6 +18,8 @@ from cachemgr.wire import MAX_BATCH, MAX_BODY_BYTES, batches, item_from_dict
 T = TypeVar("T")
 _REWRITE_SECONDS = 600.0
 _LOCK_SECONDS = 10.0
+_Answer = tuple[list[list[FoundRow]], dict[str, Item]]
+"""Each key's rows, and the packs of the large ones, by key."""
 
 
 class RemoteRows:
@@ -70,12 +72,11 @@ class RemoteRows:
                     return answers
         return answers
 
-    def _find_some(
-        self, table: str, keys: Sequence[bytes], most_bytes: int
-    ) -> tuple[list[list[FoundRow]], dict[str, Item]]:
+    def _find_some(self, table: str, keys: Sequence[bytes], most_bytes: int) -> _Answer:
         """No keys are answered while the server is rebuilding its row index."""
+        nothing: _Answer = [[] for _ in keys], {}
 
-        def parse(answer: Any) -> tuple[list[list[FoundRow]], dict[str, Item]]:
+        def parse(answer: Any) -> _Answer:
             packs = [(pack["key"], _terms(table, pack)) for pack in answer["packs"]]
             found = [
                 [
@@ -86,13 +87,13 @@ class RemoteRows:
             ]
             values = b"".join([row.value for rows in found for row in rows])
             if digest_bytes(values) != answer["digest"] or len(found) > len(keys):
-                return [[] for _ in keys], {}
+                return nothing
             if not (found or answer["pending"]):
                 raise ValueError("no key was answered")
             return found, {item.key: item for item in map(item_from_dict, answer["large"])}
 
         body = {"table": table, "keys": [key.hex() for key in keys], "most_bytes": most_bytes}
-        return self._ask("/v1/rows/find", body, parse, ([[] for _ in keys], {}), _LOCK_SECONDS)
+        return self._ask("/v1/rows/find", body, parse, nothing, _LOCK_SECONDS)
 
     def _fetch(self, key: bytes, row: FoundRow, item: Item) -> FoundRow | None:
         """A large row travels as its pack, which the server can stream."""

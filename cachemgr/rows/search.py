@@ -6,7 +6,7 @@ from io import FileIO
 from typing import Any, NamedTuple
 
 from cachemgr.errors import DamagedItemError, MissingItemError
-from cachemgr.removal import MAX_VARIANTS
+from cachemgr.items.removal import MAX_VARIANTS
 from cachemgr.rows.files import RowFiles
 from cachemgr.rows.group import Group, Stored
 from cachemgr.rows.index import PACK_SHIFT, hashes

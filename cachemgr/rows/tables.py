@@ -7,7 +7,7 @@ from functools import partial
 from cachemgr.errors import MissingItemError, UnavailableError
 from cachemgr.index import Entry
 from cachemgr.item import Departure, Item
-from cachemgr.items import Items
+from cachemgr.items.stored import Items
 from cachemgr.rows.files import RowFiles
 from cachemgr.rows.group import Stored, created_at, group_name, group_named, stored_rows, unpack_sides
 from cachemgr.rows.journal import Batch
@@ -45,6 +45,7 @@ class RowTables:
 
     def index_for(self, table: str, seconds: float) -> bool:
         """Spend up to about this long on a lost row index. False if the table needs more."""
+        self._files.index.find([0])  # It is by being used that the index is found to be lost.
         return self._packs.is_synced(table) or self._packs.sync(table, seconds)
 
     def find(
@@ -86,11 +87,11 @@ class RowTables:
     def add(self, table: str, terms: Terms, rows: Sequence[Row]) -> None:
         small, large = stored_rows(rows, self._files.stamp(self._items.clock()))
         self._written.add(table)
-        name = group_name(table, terms)
+        group = group_named(group_name(table, terms))
         if small:
-            self._log(name, small)
+            self._log(group.name, small)
         for row in large:
-            written = self._packs.write(group_named(name), [row], unsent=True)
+            written = self._packs.write(group, [row], unsent=True)
             with suppress(UnavailableError):
                 self._files.alone(partial(self._merger.tidy, table, written))
 
@@ -125,10 +126,8 @@ class RowTables:
         return items
 
     def packs(self, table: str) -> list[Item]:
-        """With all that was in the journal, and without those that only hide rows."""
         self.seal(table)
-        found = self._packs.of_table(table)
-        return self._items.live([each.entry for each in found if not each.facts.group.forgets])
+        return self._items.live(self._packs.entries(table))
 
     def keep(self, table: str) -> None:
         def keep_all() -> None:

@@ -1,6 +1,6 @@
 """Which of the rows stored under one key count. Lookups and merges follow this one rule."""
 
-from cachemgr.removal import MAX_VARIANTS
+from cachemgr.items.removal import MAX_VARIANTS
 from cachemgr.rows.group import Group, Stored, created_at
 
 Variant = tuple[Group, Stored, str]

@@ -12,7 +12,7 @@ from cachemgr.description import Operation
 from cachemgr.embedded import open_embedded
 from cachemgr.errors import DamagedItemError, InputError, MissingItemError
 from cachemgr.item import Departure, SideInput
-from cachemgr.removal import MAX_VARIANTS
+from cachemgr.items.removal import MAX_VARIANTS
 from cachemgr.run_record import Reason, RunRecord
 from cachemgr.shared import open_shared
 from cachemgr.upkeep import Selection

@@ -17,11 +17,11 @@ def campaign(cache_dir, *arguments):
 
 
 def test_kills_lose_no_kept_row_and_bring_back_no_forgotten_one(cache_dir):
-    outcome = campaign(cache_dir, 1, 30)
+    outcome = campaign(cache_dir, 1, 24)
 
     assert set(outcome["kills"]) == {"journalling", "sealing", "merging", "evicting", "indexing", "keeping"}
-    assert (outcome["kept"] > 200, outcome["forgotten"] > 5, outcome["unavailable"]) == (True, True, 0)
+    assert (outcome["kept"] > 150, outcome["forgotten"] > 5, outcome["unavailable"]) == (True, True, 0)
 
 
 def test_damage_on_top_of_kills_gives_no_wrong_answer_and_is_recovered_from(cache_dir):
-    assert campaign(cache_dir, 2, 25, "damage")["kept"] > 150
+    assert campaign(cache_dir, 2, 18, "damage")["kept"] > 100

@@ -11,7 +11,7 @@ import redis
 from cachemgr.embedded import open_embedded
 from cachemgr.errors import InputError
 from cachemgr.item import SideInput
-from cachemgr.removal import MAX_VARIANTS
+from cachemgr.items.removal import MAX_VARIANTS
 from cachemgr.rows.row import Row, Terms
 from cachemgr.shared import open_shared
 from cachemgr.upkeep import Selection
@@ -70,7 +70,7 @@ def test_an_empty_cache_has_no_rows_and_stays_empty(cache, cache_dir):
 
     assert (cache.row_tables(["t"]), values(cache, [1]), cache.seal_rows()) == ([False], [[]], [])
     assert (cache.forget_rows("t", [key(1)]), cache.rows_departure("t")) == (0, None)
-    assert not cache_dir.exists()
+    assert list(cache_dir.glob("*/*")) == []
 
 
 def test_a_row_comes_back_with_all_its_facts_and_only_from_its_table(cache, add, reopen, clock):
@@ -100,6 +100,41 @@ def test_a_key_of_another_length_is_refused(cache):
     with pytest.raises(InputError, match="16 bytes"):
         cache.add_rows("t", PLAIN, [*rows([1]), Row(b"short", b"", 0.0)])
     assert cache.row_tables(["t"]) == [False]
+
+
+@pytest.mark.parametrize("row", [Row(key(1), "text", 0.0), Row(key(1), b"", None)])
+def test_a_row_that_no_pack_could_hold_does_not_reach_the_journal(cache, row):
+    with pytest.raises(TypeError):
+        cache.add_rows("t", PLAIN, [row])
+    assert cache.seal_rows() == []
+
+
+def test_threads_and_forks_add_and_find_at_once(cache_dir):
+    code = f"""
+import os, sys
+sys.path[:0] = {sys.path!r}
+from concurrent.futures import ThreadPoolExecutor
+from cachemgr.embedded import open_embedded
+from row_helpers import *
+cache = open_embedded({str(cache_dir)!r}, 300_000)
+cache.row_tables(["t"])
+
+def work(first):
+    for start in range(first, first + 400, 10):
+        cache.add_rows("t", KEPT, rows(range(start, start + 10)))
+        assert len(held(cache, range(first, start + 10))) == start + 10 - first
+
+with ThreadPoolExecutor(3) as pool:
+    threads = pool.map(work, [0, 400, 800])
+    for first in (1200, 1600):
+        if not os.fork():
+            work(first)
+            os._exit(0)
+    assert [os.wait()[1], os.wait()[1], *threads] == [0, 0, None, None, None]
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+    assert len(held(open_embedded(cache_dir, 10**7), range(2000))) == 2000
 
 
 def test_a_row_replaces_its_like_and_stands_beside_others(cache, add):
@@ -260,6 +295,18 @@ def test_forgotten_rows_stay_away_until_they_are_added_again(cache, add, cache_d
     assert held(cache, range(4)) == [0, 2, 3]
 
 
+def test_a_lost_row_index_can_be_rebuilt_a_pack_at_a_time(reopen, cache_dir):
+    """A server does so, to answer each request in time."""
+    cache = reopen(10**6)
+    cache.add_rows("t", PLAIN, rows(range(3600)))
+    packs = cache.seal_rows()
+    for path in cache_dir.glob("*/row-index.sqlite*"):
+        path.unlink()
+
+    assert [cache.rows.index_for("t", 0) for _ in packs] == [False, False, True]
+    assert len(held(cache, range(3600))) == 3600
+
+
 def test_forgotten_rows_leave_the_disk(cache, cache_dir):
     cache.add_rows("t", KEPT, rows(range(4), 64))
     cache.seal_rows()
@@ -294,18 +341,20 @@ def test_a_damaged_pack_is_reported_missed_and_explained(cache, cache_dir, damag
     assert (cache.rows_departure("t").reason, cache.verify().damaged) == ("damaged", ())
 
 
-def test_a_small_row_takes_under_100_bytes_of_disk(cache_dir):
+def test_a_large_table_is_all_found_and_takes_under_100_bytes_a_row(cache_dir):
     code = f"""
 import random, sys
 sys.path[:0] = {sys.path!r}
 from cachemgr.embedded import open_embedded
 from row_helpers import *
 cache = open_embedded({str(cache_dir)!r}, 10**9)
-for start in range(0, 40_000, 200):
+for start in range(0, 250_000, 200):
     some = rows(range(start, start + 200), 16)
     cache.add_rows("t", PLAIN, [row._replace(seconds=random.random()) for row in some])
 cache.seal_rows()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
-    assert sum(path.stat().st_blocks * 512 for path in cache_dir.rglob("*")) < 100 * 40_000
+    assert sum(path.stat().st_blocks * 512 for path in cache_dir.rglob("*")) < 100 * 250_000
+    some = range(0, 250_000, 23)
+    assert held(open_embedded(cache_dir, 10**9), some) == [*some]

@@ -211,6 +211,18 @@ def test_the_outbox_holds_its_notes_until_the_server_has_them(
     assert list(cache_dir.glob("*/outbox/*")) == []
 
 
+def test_the_outbox_passes_on_what_was_forgotten_meanwhile(local, cache_dir, servers, writer, table):
+    for cache in (local, writer):
+        cache.share_rows(table, KEPT, rows(range(2)))
+    local.forget_rows(table, [key(0)])
+    outbox = Outbox(cache_dir, servers[0].url)
+    outbox.add_tables([table])
+
+    outbox.deliver(local, writer, lambda item: item.keep)
+
+    assert held(writer, range(2), table) == [1]
+
+
 def test_the_outbox_is_bounded_and_skips_a_damaged_note(local, cache_dir, servers, writer, table):
     outbox = Outbox(cache_dir, servers[0].url)
     for _ in range(3):

@@ -8,6 +8,7 @@ import pytest
 from cachemgr.embedded import FOLDER, open_embedded
 from cachemgr_client.cli import main
 from items import COUNT, Clock, flip_last_byte, item_blocks, item_files, put
+from row_helpers import KEPT, held, key, rows
 from servers import ADMIN, OTHER_WRITE, READ, WRITE
 
 
@@ -46,6 +47,19 @@ def test_stats_add_up_to_the_files(command, stored, cache_dir):
     assert stats["bytes"] == item_blocks(cache_dir)
     assert stats["bytes"] == sum(share["bytes"] for share in stats["writers"].values())
     assert command("stats", "--writer", "ci", "--json")["items"] == 1
+
+
+def test_rows_are_listed_counted_and_removed_while_still_in_the_journal(command, cache_dir):
+    cache = open_embedded(cache_dir, 10**7)
+    cache.add_rows("t", KEPT, rows(range(1201)))
+    cache.forget_rows("t", [key(0)])
+
+    assert command("stats", "--json")["jobs"]["nightly"]["items"] == 2
+    assert "parse (1,200 rows, kept)" in command("ls")
+    assert "parse (1 row forgotten)" in command("ls")
+    assert {(item["rows"], *item["side_inputs"]) for item in command("ls", "--json")} == {(1200,), (None,)}
+    command("rm", "--operation", "parse")
+    assert held(cache, range(1201)) == []
 
 
 @pytest.mark.parametrize("name", ["ls", "stats"])

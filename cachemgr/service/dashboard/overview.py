@@ -8,8 +8,8 @@ from typing import Any
 from cachemgr.history.savings import NOTHING_REUSED, savings_of
 from cachemgr.history.selection import RunSelection
 from cachemgr.history.sums import JOB, named, overall
+from cachemgr.items.removal import item_of
 from cachemgr.manager import Manager
-from cachemgr.removal import item_of
 from cachemgr.service.dashboard import charts
 from cachemgr.service.dashboard.filters import Filters
 from cachemgr.service.throttle import Throttle

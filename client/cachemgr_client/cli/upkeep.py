@@ -83,6 +83,7 @@ def stats(
             sums["seconds"] += item.seconds
     if writer is not None:
         totals |= {name: groups["writer"].get(writer, {}).get(name, 0) for name in ("items", "bytes")}
+        totals["bookkeeping"] = 0
     place = "the server" if remote else settings.dir
     if as_json:
         where = {} if remote else {"dir": place}
@@ -90,6 +91,8 @@ def stats(
         return print_json(totals | where | shares)
     size = f"{format_size(totals['bytes'])} of {format_size(totals['max_size'])}"
     print(printable(f"{_counted(totals['items'], 'item')}, {size}, {'on' if remote else 'in'} {place}"))
+    if totals["bookkeeping"]:
+        print(f"Indexes, history and folders take {format_size(totals['bookkeeping'])} of that.")
     for kind, group in groups.items():
         if any(group):
             largest = sorted(group.items(), key=lambda pair: -pair[1]["bytes"])[:_LISTED]
@@ -115,7 +118,7 @@ def ls(
     server: Server = None,
     token: Token = None,
 ) -> None:
-    """List items, newest first."""
+    """List items, newest first. Results that are stored record by record show as packs of rows."""
     selections = _selections(keys, job, operation, writer, older_than)
     cache = _open(remote, dir=directory, server=server, token=token)
     found = {item.key: item for selection in selections for item in cache.items(selection)}
@@ -136,12 +139,26 @@ def _names(item: "Item") -> list[str]:
 
 
 def _described(item: "Item") -> dict[str, Any]:
+    from cachemgr.rows.pack_item import pack_facts
+
+    pack = pack_facts(item)
     shown = ("key", "job", "writer", "size", "seconds", "created", "expires", "keep", "hosts")
     return {name: getattr(item, name) for name in shown} | {
         "origin": item.description.origin,
         "operations": _names(item),
-        "side_inputs": [side.name for side in item.side_inputs],
+        "side_inputs": [side.name for side in (pack.group.terms if pack else item).side_inputs],
+        "rows": pack.rows if pack and not pack.group.forgets else None,
     }
+
+
+def _remark(item: "Item") -> str:
+    from cachemgr.rows.pack_item import pack_facts
+
+    pack = pack_facts(item)
+    if pack and pack.group.forgets:
+        return f" ({_counted(pack.rows, 'row')} forgotten)"
+    remarks = ([_counted(pack.rows, "row")] if pack else []) + (["kept"] if item.keep else [])
+    return f" ({', '.join(remarks)})" if remarks else ""
 
 
 def _row(item: "Item") -> list[str]:
@@ -150,7 +167,7 @@ def _row(item: "Item") -> list[str]:
     return [
         item.key[:12],
         item.job,
-        " > ".join(_names(item)) + (" (kept)" if item.keep else ""),
+        " > ".join(_names(item)) + _remark(item),
         format_size(item.size),
         format_duration(item.seconds),
         format_duration(now - item.created),
@@ -174,6 +191,8 @@ def rm(
     token: Token = None,
 ) -> None:
     """Remove the items that meet every condition given, kept ones too. Run history stays."""
+    from cachemgr.filing import stored_size
+
     if not (keys or everything) and {job, operation, writer, older_than} == {None}:
         raise typer.BadParameter("give keys, --job, --operation, --writer, --older-than, or --all")
     if server is not None and not remote:
@@ -182,7 +201,7 @@ def rm(
     cache = _open(remote, dir=directory, server=server, token=token)
     sizes: dict[str, int] = {}
     for selection in selections:
-        found = {item.key: item.size for item in cache.items(selection)}
+        found = {item.key: stored_size(item) for item in cache.items(selection)}
         if selection.key and len(found) > 1:
             raise InputError(f"the keys of {len(found):,} items start with {selection.key}: give more of it")
         sizes |= found

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, BinaryIO
 from cachemgr.description import Operation, prefix_digests
 from cachemgr.errors import DamagedItemError, MissingItemError, UnansweredError, UnavailableError
 from cachemgr.filing import Filer
-from cachemgr.index import Entry, Filing, Index, origin_id
+from cachemgr.index import Entry, Filing, Index, origin_id, pages
 from cachemgr.item import MAX_ITEM_BYTES, Departure, Item
+from cachemgr.items.removal import Remover, item_of
 from cachemgr.matching import by_origin
-from cachemgr.removal import Remover, item_of
 from cachemgr.store import item_file
 from cachemgr.store.disk import DiskStore, Incoming
 from cachemgr.store.space import bookkeeping_bytes, in_blocks
@@ -162,8 +162,8 @@ class Items:
         return keys - self.make_room(keys)
 
     def put(self, item: Item, data: bytes) -> Entry | None:
-        """Store an item in the place of others, without making room. A kept one is never refused."""
-        item, record = Filer(self._policy, clock=0.0).stamp(item, self.clock())
+        """Store an item as of its `created`, without making room. A kept one is never refused."""
+        item, record = Filer(self._policy, clock=0.0).stamp(item, item.created)
         incoming = self.store.begin(item, record) if item.keep else self._begin(item, record)
         return self._file([_filled(incoming, [data])])[0][0].entry if incoming else None
 
@@ -242,9 +242,7 @@ class Items:
     def space_by_job(self) -> dict[str, int]:
         """With `Stats.bookkeeping`, these add up to `Stats.bytes`."""
         sizes: dict[str, int] = {}
-        after = ""
-        while entries := self.index.page(after, _PAGE):
-            after = entries[-1].key
+        for entries in pages(self.index):
             for entry in entries:
                 job = item.job if (item := item_of(entry)) else ""
                 sizes[job] = sizes.get(job, 0) + entry.size
@@ -271,35 +269,9 @@ class Items:
         return Pruned(expired, evicted, orphans, max(before - self._used_bytes(), 0))
 
     def verify(self, repair: bool = False) -> "Verified":
-        from cachemgr.upkeep import Verified
+        from cachemgr.items.verification import verify
 
-        count, after = 0, ""
-        damaged: list[Entry] = []
-        try:
-            self.index.check()
-            while entries := self.index.page(after, _PAGE):
-                count, after = count + len(entries), entries[-1].key
-                # An item that was evicted while it was being checked is not damaged.
-                damaged += [
-                    entry
-                    for entry in entries
-                    if not self._is_whole(entry) and entry in self.index.get([entry.key])
-                ]
-            if repair:
-                self.remover.drop(damaged, "damaged")
-            orphans = self.remover.sweep_orphans()
-        except OSError as error:
-            raise self.store.unavailable(error) from error
-        return Verified(count, tuple(entry.key for entry in damaged), orphans, repair)
-
-    def _is_whole(self, entry: Entry) -> bool:
-        if (item := item_of(entry)) is None:
-            return False
-        try:
-            with self.store.open(entry.file, entry.record) as file:
-                return sum(map(len, item_file.verified_chunks(file, item))) == item.size
-        except DamagedItemError:
-            return False
+        return verify(self.index, self.store, self.remover, repair)
 
 
 def _filled(incoming: Incoming, chunks: Iterable[bytes]) -> Incoming:

@@ -1,0 +1,1 @@
+"""A cache's items: how they are `stored` and read, their `removal`, and their `verification`."""
