@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cachemgr.cache import Memo
 from cachemgr.item import SideInput
-from cachemgr_client.file_digests import is_settled, stamp_of
+from cachemgr_client.file_digests import fresh_status, is_settled, stamp_of
 from cachemgr_client.side_inputs import patterns, probes
 from cachemgr_client.side_inputs.file_probes import WRITTEN
 from cachemgr_client.side_inputs.findings import Findings, Observed
@@ -68,7 +68,7 @@ class Book:
 def _stamp(path: str) -> tuple[str, bool] | None:
     now = time.time()
     try:
-        status = os.stat(path)
+        status = fresh_status(path)
     except (OSError, ValueError):
         return None
     return (stamp_of(status), is_settled(status, now)) if os.path.isfile(path) else None

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator
 from types import FrameType
 from urllib.parse import unquote
 
+from cachemgr_client.file_digests import head_of
 from cachemgr_client.side_inputs import callers, file_probes, probes
 
 _CLIENTS = frozenset(
@@ -112,10 +113,4 @@ def _is_access_file(name: str) -> bool:
 
 
 def _short_text(path: str) -> str:
-    try:
-        if not os.path.isfile(path) or os.path.getsize(path) > _MAX_KEY_FILE:
-            return ""
-        with open(path, encoding="latin-1") as file:
-            return file.read().strip()
-    except OSError:
-        return ""
+    return head_of(path, _MAX_KEY_FILE).decode("latin-1").strip()
