@@ -1,4 +1,7 @@
-"""moto's S3 on loopback, in a process of its own, with a log of the requests that it answers."""
+"""moto's S3 on loopback, in a process of its own, with a log of the requests that it answers.
+
+The access key `limited` may only use the prefix `team/`, and `writer` may only put objects there.
+"""
 
 import os
 import re
@@ -15,9 +18,20 @@ from werkzeug.serving import make_server
 
 moto = DomainDispatcherApplication(create_backend_app)
 
+def is_forbidden(request):
+    key, signature = request["PATH_INFO"].split("/", 2)[2:], request.get("HTTP_AUTHORIZATION", "")
+    is_inside = key[0].startswith("team/") if any(key) else "prefix=team%2F" in request["QUERY_STRING"]
+    if "Credential=writer/" in signature:
+        return not (is_inside and request["REQUEST_METHOD"] in ("PUT", "POST"))
+    return "Credential=limited/" in signature and not is_inside
+
 def logged(request, respond):
     with open(sys.argv[1], "a") as log:
         print(request["REQUEST_METHOD"], request["RAW_URI"], file=log)
+    if is_forbidden(request):
+        respond("403 Forbidden", [("Content-Type", "application/xml")])
+        refusal = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+        return [] if request["REQUEST_METHOD"] == "HEAD" else [refusal]
     return moto(request, respond)
 
 server = make_server("127.0.0.1", 0, logged, threaded=True)
@@ -52,11 +66,16 @@ class S3Server:
         s3fs.S3FileSystem.clear_instance_cache()
         return boto3.Session().client("s3", endpoint_url=self.env["AWS_ENDPOINT_URL"])
 
+    def requests(self):
+        """The method and the address of each request since the last call."""
+        lines = self._log.read_text().splitlines()
+        self._log.write_text("")
+        return [tuple(line.split(" ", 1)) for line in lines]
+
     def downloads(self):
         """The objects fetched since the last call, as `/bucket/key`."""
-        requests = self._log.read_text()
-        self._log.write_text("")
-        return re.findall(r"^GET (/[^/?\n]+/[^?\n]+)", requests, re.MULTILINE)
+        fetched = (re.match(r"/[^/?]+/[^?]+", uri) for method, uri in self.requests() if method == "GET")
+        return [match[0] for match in fetched if match]
 
 
 @contextmanager

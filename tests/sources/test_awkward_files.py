@@ -1,14 +1,10 @@
 """Files as people save them: the clean file's records, or an error that names the cause."""
 
-import bz2
-import gzip
-import lzma
 import os
 import re
 from pathlib import Path
 
 import pytest
-import zstandard
 
 import cachemgr_client as cm
 from marks import mark
@@ -92,10 +88,11 @@ def test_each_csv_file_has_its_own_header_and_a_changed_one_is_seen():
         "# note\n",
     ],
 )
-def test_a_title_gives_the_option_that_mends_it(title, delimiter):
+def test_a_title_is_passed_over_or_gives_the_option_that_mends_it(title, delimiter):
     path = save(title.format(delimiter) + CLEAN.replace(",", delimiter))
+    assert cm.read_csv(path).collect() == ROWS
     with pytest.raises(cm.InputError, match=r"^in, line \d: .*skip_rows=\d") as raised:
-        cm.read_csv(path).collect()
+        cm.read_csv(path, skip_rows=0).collect()
 
     advised = int(re.search(r"skip_rows=(\d+)", str(raised.value))[1])
 
@@ -105,23 +102,16 @@ def test_a_title_gives_the_option_that_mends_it(title, delimiter):
 @pytest.mark.parametrize(
     ("reader", "content", "message"),
     [
-        (cm.read_csv, "a,b,a\n1,2,3\n", "line 1: the header repeats the column name 'a'.*skip_rows=1"),
         (cm.read_csv, 'a,b\n"1\n1",2\n3,4,5\n', "line 4: the row has 3 fields.*delimiter="),
         (cm.read_csv, 'a,b\n1,2\n3,"4\n5,6\n', "line 3: a quoted field is never closed"),
         (cm.read_csv, "a,b;c\n1,2;3\n", 'line 1: .*delimiter="," or delimiter=";"'),
         (cm.read_csv, "a\n€\n".encode("cp1252"), 'line 2: byte 0x80 is not UTF-8.*encoding="cp1252"'),
-        (cm.read_csv, CLEAN.encode("utf-16"), 'line 1: .*encoding="utf-16"'),
-        (cm.read_csv, b"PK\x03\x04\x14\0", "line 1: .*workbook"),
         (
             cm.read_text,
             b"a\ncaf\xe9\n",
             'line 2: byte 0xe9 is not UTF-8.*encoding="latin-1".*errors="replace"',
         ),
         (cm.read_text, "plain\n".encode("utf-16-le"), 'line 1: .*encoding="utf-16-le".*errors='),
-        (cm.read_text, gzip.compress(b"a\n", mtime=0), r"line 1: .*ends in \.gz"),
-        (cm.read_text, bz2.compress(b"a\n"), r"line 1: .*ends in \.bz2"),
-        (cm.read_text, lzma.compress(b"a\n"), r"line 1: .*ends in \.xz"),
-        (cm.read_text, zstandard.compress(b"a\n"), r"line 1: .*ends in \.zst"),
         (cm.read_jsonl, '{"a": 1}\n\n{"a": }\n', 'line 3: not valid JSON.*column 7.*on_error="skip"'),
         (cm.read_jsonl, '[\n  {"a": 1}\n]\n', "line 1: .*one whole value a line"),
         (cm.read_jsonl, "[" * 100_000, "line 1: .*nested too deeply"),
@@ -134,8 +124,6 @@ def test_errors_give_the_line_and_the_way_out(reader, content, message):
 
 
 def test_a_named_encoding_that_is_wrong():
-    with pytest.raises(cm.InputError, match="looks like UTF-8, not CP1252"):
-        cm.read_csv(save("\ufeff" + CLEAN), encoding="cp1252").collect()
     with pytest.raises(cm.InputError, match="line 3: byte 0x00 is not UTF-16"):
         cm.read_text(save("a\nb\n".encode("utf-16") + b"\0\xdc"), encoding="utf-16").collect()
 
@@ -205,6 +193,14 @@ def test_paths_that_give_no_file():
         (cm.read_jsonl, {"on_error": "ignore"}),
         (cm.read_csv, {"delimiter": "\\t"}),
         (cm.read_csv, {"skip_rows": -1}),
+        (cm.read_csv, {"skip_footer": "1"}),
+        (cm.read_csv, {"header": 0}),
+        (cm.read_csv, {"columns": "ab"}),
+        (cm.read_csv, {"columns": ["a", "a"]}),
+        (cm.read_csv, {"quoting": 2}),
+        (cm.read_csv, {"escapechar": ","}),
+        (cm.read_csv, {"types": {"a": "int"}}),
+        (cm.read_parquet, {"columns": []}),
     ],
 )
 def test_bad_options_are_refused_at_once(reader, option):

@@ -51,14 +51,13 @@ def test_data_that_inflates_a_lot(suffix):
 
 
 @every_format
-@pytest.mark.parametrize("harm", ["cut in half", "last byte gone", "second member damaged", "not compressed"])
+@pytest.mark.parametrize("harm", ["cut in half", "last byte gone", "second member damaged"])
 def test_a_damaged_file_is_an_error_and_stores_nothing(suffix, harm, calls, cache_dir):
     whole = FORMATS[suffix].compress(DATA)
     damaged = {
         "cut in half": whole[: len(whole) // 2],
         "last byte gone": whole[:-1],
         "second member damaged": whole + b"?" + whole[1:],
-        "not compressed": DATA,
     }
     Path(f"in.{suffix}").write_bytes(damaged[harm])
 

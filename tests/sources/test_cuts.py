@@ -3,7 +3,9 @@
 import hashlib
 import os
 import random
+import re
 import time
+import zlib
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,23 @@ def test_cut_positions_are_part_of_the_stored_format(make, count, options, lengt
     """If these move, every stored item misses, and `_SCAN_FORMAT` must rise."""
     save(make(count))
     assert split_lengths(**options) == lengths
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_repeated_lines_are_cut_where_hashing_every_line_would_cut(seed, uncached):
+    """Below 16 KiB, every line end is a candidate. The scan passes over those that repeat earlier ones."""
+    chance, size = random.Random(seed), 3000
+    runs = [chance.choice([b"a\n", b"ok\r\n", b"\r", b"x\ny\n"]) * chance.randint(1, 900) for _ in range(20)]
+    Path("in").write_bytes(data := b"".join(runs))
+    expected, start = [], 0
+    while len(data) - start > size * 3 // 2:
+        ends = re.compile(rb"\r\n?|\n").finditer(data, start + size // 2, start + size * 3 // 2)
+        at = min((end.start() for end in ends), key=lambda at: zlib.crc32(data[at - size // 4 : at]))
+        end = at + 1 + (data[at : at + 2] == b"\r\n")
+        expected.append(len(data[start:end].splitlines()))
+        start = end
+
+    assert split_lengths(split_size=size) == [*expected, len(data[start:].splitlines())]
 
 
 @pytest.mark.parametrize("make", [varied, templated])

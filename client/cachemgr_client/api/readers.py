@@ -1,6 +1,6 @@
 """The functions that make a dataset, from files or from memory."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachemgr.errors import InputError
@@ -47,17 +47,31 @@ def read_jsonl(
 def read_csv(
     paths: Paths,
     *,
+    types: Mapping[str, Callable[[str], Any]] | None = None,
+    columns: Sequence[str] | None = None,
+    header: bool | None = None,
     delimiter: str | None = None,
-    skip_rows: int = 0,
+    quoting: str | int | None = None,
+    escapechar: str | None = None,
+    skip_rows: int | None = None,
+    skip_footer: int | None = None,
     encoding: str = "utf-8",
     split_size: int | str = DEFAULT_SPLIT_SIZE,
 ) -> Dataset[dict[str, Any]]:
-    """A dict of strings for each row. The delimiter is the header's, unless it is given."""
-    from cachemgr_client.sources.csv_rows import CsvSource
+    """A dict for each row. Cells are strings, but for those that `types` converts; an empty one is then None.
 
-    return Dataset(
-        CsvSource(paths, delimiter=delimiter, skip_rows=skip_rows, encoding=encoding, split_size=split_size)
-    )
+    cm.read_csv("reviews/*.csv", types={"stars": int}).filter(lambda row: row["stars"] == 5)
+
+    The delimiter, a title and comments are recognised. `columns` names the fields of a file with no header.
+    A file that can be read in two ways raises an error that names the option to pass.
+    """
+    from cachemgr_client.sources.delimited.conversion import converter
+    from cachemgr_client.sources.delimited.options import checked_options
+    from cachemgr_client.sources.delimited.source import CsvSource
+
+    options = checked_options(delimiter, skip_rows, skip_footer, header, columns, quoting, escapechar)
+    rows: Dataset[dict[str, Any]] = Dataset(CsvSource(paths, options, encoding, split_size))
+    return rows if types is None else rows.map(converter(types))
 
 
 def read_files(paths: Paths) -> "Dataset[Path]":
@@ -98,10 +112,10 @@ def from_items(items: Iterable[T], *, split_records: int = DEFAULT_SPLIT_RECORDS
     from cachemgr_client.sources.tables.memory import MemorySource
 
     kind = type(items).__name__
+    if hasattr(type(items), "columns") and not isinstance(items, Sequence | Mapping):
+        raise InputError(f"from_items takes records, not a {kind}. For its rows, use from_frame.")
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise InputError(f"from_items takes a list or another iterable of records, not one {kind}.")
-    if hasattr(items, "columns") and not isinstance(items, Sequence | Mapping):
-        raise InputError(f"from_items would yield the columns of a {kind}. For its rows, use from_frame.")
     return Dataset(MemorySource(items, split_records))
 
 

@@ -60,7 +60,7 @@ class Output(ABC):
 
     def _name_fault(self) -> str | None:
         promised = format_of(self.path)
-        if promised == "workbook":
+        if promised == "workbook" or suffixes(self.path)[0] == "xls":
             return "names a workbook. Use write_csv with a name that ends in .csv, which spreadsheets open."
         if promised and promised not in self.formats:
             return f"names another format than {self.name} writes. Use {_WRITERS[promised]}, or another name."

@@ -11,8 +11,8 @@ from cachemgr_client.outputs.output import Batches, PathName
 from cachemgr_client.outputs.partitions import Backlog, TableOutput
 from cachemgr_client.outputs.rows import Rows
 from cachemgr_client.outputs.staged import Staged, writing
-from cachemgr_client.sources.hive import TYPES_KEY, type_name
 from cachemgr_client.sources.names import suffixes
+from cachemgr_client.sources.tables.hive import TYPES_KEY, type_name
 
 _HELD_BYTES = 16 << 20
 _UNIT_ROWS = 256
@@ -25,7 +25,7 @@ class ParquetOutput(TableOutput):
 
     def __init__(self, path: PathName, partition_by: str | Iterable[str] | None = ()) -> None:
         super().__init__(path, partition_by)
-        require("pyarrow", self.name)
+        require("pyarrow", self.name, load=False)
 
     def _name_fault(self) -> str | None:
         suffix, compression = suffixes(self.path)

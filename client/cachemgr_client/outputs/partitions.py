@@ -12,7 +12,7 @@ from cachemgr_client.outputs.output import Output, PathName
 from cachemgr_client.outputs.rows import Row, column_of, naming
 from cachemgr_client.outputs.staged import Staged, writing
 from cachemgr_client.outputs.values import cell_text
-from cachemgr_client.sources.hive import folder_name
+from cachemgr_client.sources.tables.hive import folder_name
 
 _LONGEST_NAME = 255
 

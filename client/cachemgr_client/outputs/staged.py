@@ -4,9 +4,12 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from typing import IO
 
 from cachemgr.errors import InputError
 from cachemgr_client.sources import remote
+
+_BLOCK_SIZE = 1 << 18
 
 
 @contextmanager
@@ -22,6 +25,25 @@ def writing(name: str) -> Iterator[None]:
 def temporary_name() -> str:
     # Hidden, so that no job's glob takes it for an input.
     return f".cachemgr-{os.urandom(8).hex()}.tmp"
+
+
+def _opened(path: str, compression: str) -> IO[bytes]:
+    if not compression:
+        return open(path, "ab")
+    from xopen import xopen
+
+    return xopen(path, "ab", 6 if compression == "gz" else None, threads=0, format=compression)
+
+
+def _evenly(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """A compressor's output depends on how its input is divided, and batches differ between runs."""
+    held = bytearray()
+    for block in blocks:
+        held += block
+        while len(held) >= _BLOCK_SIZE:
+            yield bytes(held[:_BLOCK_SIZE])
+            del held[:_BLOCK_SIZE]
+    yield bytes(held)
 
 
 class Staged(ABC):
@@ -44,13 +66,10 @@ class Staged(ABC):
 
     def write(self, member: str, blocks: Iterable[bytes], compression: str = "") -> None:
         """Write a member's draft, and `place` it. The same bytes always compress to the same file."""
-        from xopen import xopen
-
         with writing(self.output):
-            level = 6 if compression == "gz" else None
-            file = xopen(self.draft(member), "ab", level, threads=0, format=compression or None)
+            file = _opened(self.draft(member), compression)
         try:
-            for block in blocks:
+            for block in _evenly(blocks) if compression else blocks:
                 with writing(self.output):
                     file.write(block)
         except BaseException:

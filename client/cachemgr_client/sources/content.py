@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 
 from cachemgr.errors import InputError
 from cachemgr_client.sources import remote
-from cachemgr_client.sources.compression import DamagedFileError, compression_of, decompress
 from cachemgr_client.sources.decoding import BadLineError, Decoding, count_lines
 from cachemgr_client.sources.paths import describe
-from cachemgr_client.sources.split import InputChanged, Split, origin_of
+from cachemgr_client.sources.split import InputChanged, Origin, Split
+from cachemgr_client.sources.unpacking import DamagedFileError, unpacked
 from cachemgr_client.sources.window import Window
 
 SPOOL_BUDGET = 2 << 30
@@ -18,16 +18,15 @@ _BLOCK_SIZE = 1 << 20
 _MAX_CURSORS = 4
 
 
-def is_sequential(location: str, decoding: Decoding) -> bool:
-    """Whether the only way to an offset is through all that precedes it."""
-    return decoding.transcodes or compression_of(location) is not None or remote.is_web(location)
-
-
-def content_blocks(location: str, decoding: Decoding) -> Generator[bytes, None, None]:
-    blocks = remote.blocks(location) if remote.is_url(location) else local_blocks(location, 0)
-    if compression := compression_of(location):
-        blocks = decompress(blocks, compression)
-    yield from decoding.transcode(blocks) if decoding.transcodes else blocks
+def open_content(location: str, decoding: Decoding) -> tuple[Window, Decoding, bool]:
+    """A window at the start, how the file is encoded, and whether it can only be read from the start."""
+    is_remote = remote.is_url(location)
+    stored = Window(remote.blocks(location) if is_remote else local_blocks(location, 0))
+    window = unpacked(stored, None if is_remote else location)
+    decoding = decoding.as_marked(window.peek(4))
+    if decoding.transcodes:
+        window = Window(decoding.transcode(window.rest()))
+    return window, decoding, window is not stored or remote.is_web(location)
 
 
 def local_blocks(location: str, offset: int, size: int = _BLOCK_SIZE) -> Generator[bytes, None, None]:
@@ -53,7 +52,7 @@ def line_at(location: str, decoding: Decoding, offset: int | None) -> int:
 
     def preceding() -> Iterator[bytes]:
         passed = 0
-        with suppress(BadLineError), closing(content_blocks(location, decoding)) as blocks:
+        with suppress(BadLineError), closing(open_content(location, decoding)[0].rest()) as blocks:
             while (offset is None or passed < offset) and (block := next(blocks, None)) is not None:
                 yield block if offset is None else block[: offset - passed]
                 passed += len(block)
@@ -102,23 +101,26 @@ class _Cursors:
         self._idle: list[tuple[object, Window]] = []
         self._lock = threading.Lock()
 
-    def read(self, split: Split, decoding: Decoding) -> bytes | None:
+    def read(self, split: Split, decoding: Decoding, origin: Origin) -> bytes | None:
         key = (split.location, split.stamp, decoding)
         with self._lock:
             behind = [entry for entry in self._idle if entry[0] == key and entry[1].offset <= split.offset]
             nearest = max(behind, key=lambda entry: entry[1].offset, default=None)
             if nearest:
                 self._idle.remove(nearest)
-        # A cursor may have been opened on a file that has since been replaced, so it gets no last word.
-        if nearest and (data := self._advance(key, nearest[1], split)) is not None:
-            return data
-        return self._advance(key, Window(content_blocks(split.location, decoding)), split)
+        # A cursor's file may have been replaced, or its connection closed, so it gets no last word.
+        with suppress(OSError):
+            if nearest and (data := self._advance(key, nearest[1], split, origin)) is not None:
+                return data
+        with suppress(DamagedFileError):
+            return self._advance(key, open_content(split.location, decoding)[0], split, origin)
+        return None
 
-    def _advance(self, key: object, window: Window, split: Split) -> bytes | None:
+    def _advance(self, key: object, window: Window, split: Split, origin: Origin) -> bytes | None:
         data = None
         with suppress(DamagedFileError, BadLineError):  # the scan met neither
             window.skip_to(split.offset)
-            data = _verified(bytes(window.take(split.size)), split)
+            data = _verified(bytes(window.take(split.size)), split, origin)
         if data is not None and not split.is_last:
             with self._lock:
                 self._idle = [*self._idle, (key, window)][-_MAX_CURSORS:]
@@ -131,13 +133,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_cursors.reset)
 
 
-def load(split: Split, decoding: Decoding) -> bytes:
+def load(split: Split, decoding: Decoding, origin: Origin) -> bytes:
     """The bytes that the split's origin is the digest of."""
     try:
-        if is_sequential(split.location, decoding):
-            data = _spooled(split) or _cursors.read(split, decoding)
+        if split.is_sequential:
+            data = _spooled(split, origin) or _cursors.read(split, decoding, origin)
         else:
-            data = _verified(read_range(split.location, split.offset, split.size), split)
+            data = _verified(read_range(split.location, split.offset, split.size), split, origin)
     except FileNotFoundError:
         data = None
     except OSError as error:
@@ -147,12 +149,14 @@ def load(split: Split, decoding: Decoding) -> bytes:
     return data
 
 
-def _spooled(split: Split) -> bytes | None:
+def _spooled(split: Split, origin: Origin) -> bytes | None:
     if split.spool:
         with suppress(OSError):
-            return _verified(read_range(os.path.join(split.spool, split.origin), 0, split.size), split)
+            return _verified(
+                read_range(os.path.join(split.spool, split.origin), 0, split.size), split, origin
+            )
     return None
 
 
-def _verified(data: bytes, split: Split) -> bytes | None:
-    return data if origin_of(data, split.layout) == split.origin else None
+def _verified(data: bytes, split: Split, origin: Origin) -> bytes | None:
+    return data if origin(data) == split.origin else None

@@ -9,7 +9,7 @@ no candidate or one in most lines, the cuts fall at fixed distances, and an inse
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 from zlib import crc32
@@ -28,6 +28,10 @@ _CONTEXT_SIZE = 1024
 _CANDIDATES = 64  # expected in the range, for varied data
 _LEAST_SPACING, _MOST_SPACING, _LONGEST_CHUNK = 256, 4 << 20, 16 << 20  # FastCDC's bounds
 _LINE_END = re.compile(rb"\r\n?|\n")
+
+
+class RecordTooLongError(BadLineError):
+    pass
 
 
 def line_end(data: bytes, start: int, position: int) -> int | None:
@@ -76,20 +80,22 @@ def _check_record_size(window: Window, position: int, size: int, record_end: Rec
     ending = data[start + size - 2 : start + size]
     if size - low - (len(ending) - len(ending.rstrip(b"\r\n"))) > MAX_RECORD_SIZE:
         window.take(low)
-        cause = (
-            "Is a quote left open?" if record_end is not line_end else "To read whole files, use read_files."
+        raise RecordTooLongError(
+            f"a record is longer than the limit of {MAX_RECORD_SIZE >> 20} MiB. "
+            + ("" if record_end is line_end else "Is a quote left open? ")
+            + "To read whole files, use read_files."
         )
-        raise BadLineError(f"a record is longer than the limit of {MAX_RECORD_SIZE >> 20} MiB. {cause}")
 
 
 def _landmark(data: bytes, start: int, split_size: int) -> int:
     low, high = start + split_size // 2, start + reach(split_size) - 1
     # The context lies within the split, so a cut does not depend on what precedes the split.
     context = min(_CONTEXT_SIZE, split_size // 4)
-    return min(_candidates(data, low, high), key=lambda at: crc32(data[at - context : at]), default=high)
+    candidates = _chunk_ends(data, low, high) or _new_line_ends(data, low, high, context)
+    return min(candidates, key=lambda at: crc32(data[at - context : at]), default=high)
 
 
-def _candidates(data: bytes, low: int, high: int) -> list[int]:
+def _chunk_ends(data: bytes, low: int, high: int) -> list[int]:
     """The sparsest kind of position that the range holds: hashing at every line is 10 times slower."""
     spacing = min(1 << ((high - low) // _CANDIDATES).bit_length() >> 1, _MOST_SPACING)
     while spacing >= _LEAST_SPACING:
@@ -101,7 +107,37 @@ def _candidates(data: bytes, low: int, high: int) -> list[int]:
         if found := [position for position in found if position < high]:
             return found
         spacing //= 16
-    return [match.start() for match in _LINE_END.finditer(data, low, high)]
+    return []
+
+
+def _new_line_ends(data: bytes, low: int, high: int, context: int) -> Iterator[int]:
+    """The line ends, but for those in a stretch that repeats an earlier one, which could only tie with it."""
+    latest: dict[int, int] = {}
+    position = low
+    while match := _LINE_END.search(data, position, high):
+        at, position = match.span()
+        before = data[at - context : at]
+        earlier = latest.get(key := hash(before))
+        latest[key] = at
+        if earlier is None or data[earlier - context : earlier] != before:
+            yield at
+        elif (end := at + _common_length(data, earlier, at, high)) > position:
+            position = end + (data[end - 1 : end + 1] == b"\r\n")
+
+
+def _common_length(data: bytes, first: int, second: int, high: int) -> int:
+    """For how long the bytes from two places on are equal. It may fall short by a few."""
+    length, step = 0, 64
+    while step >= 64:
+        end = length + step
+        if (
+            second + end <= high
+            and data[first + length : first + end] == data[second + length : second + end]
+        ):
+            length, step = end, step * 2
+        else:
+            step //= 2
+    return length
 
 
 @cache

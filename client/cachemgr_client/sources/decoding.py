@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import NamedTuple
 
 from cachemgr.errors import InputError
@@ -11,20 +11,8 @@ from cachemgr.errors import InputError
 # decoded alone. Any other encoding is transcoded to UTF-8 before it is cut.
 _CUT_AS_STORED = re.compile(r"utf-8|ascii|iso8859-\d+|cp125\d|cp437|cp850|koi8-.|mac-roman")
 _ERROR_HANDLERS = ("strict", "replace", "ignore", "backslashreplace", "surrogateescape", "surrogatepass")
-# Each of these would otherwise be misread without an error, or get advice that leads to a misreading.
-_OTHER_FORMATS = (
-    (rb"\xff\xfe\0\0|\0\0\xfe\xff", "UTF-32", 'Pass encoding="utf-32"'),
-    (rb"\xff\xfe|\xfe\xff", "UTF-16", 'Pass encoding="utf-16"'),
-    (rb"(?:[^\0]\0){4}", "UTF-16", 'Pass encoding="utf-16-le"'),
-    (rb"(?:\0[^\0]){4}", "UTF-16", 'Pass encoding="utf-16-be"'),
-    (rb"\x1f\x8b\x08", "gzip data", "Give it a name that ends in .gz"),
-    (rb"BZh\d1AY&", "bzip2 data", "Give it a name that ends in .bz2"),
-    (rb"\xfd7zXZ\0", "xz data", "Give it a name that ends in .xz"),
-    (rb"\x28\xb5\x2f\xfd", "Zstandard data", "Give it a name that ends in .zst"),
-    (rb"\xef\xbb\xbf", "UTF-8", 'Pass encoding="utf-8"'),
-    (rb"PK\x03\x04", "a zip archive or a workbook", "Unpack it, or save it as CSV"),
-)
-_OTHER_FORMAT = b"|".join(b"(%b)" % pattern for pattern, _, _ in _OTHER_FORMATS)
+# Wide characters without a mark would pass for UTF-8, with a NUL between the letters.
+_SPACED_BY_NULS = re.compile(rb"(?:[^\0]\0{1,3}){4}|(?:\0{1,3}[^\0]){4}")
 
 
 class BadLineError(Exception):
@@ -33,6 +21,7 @@ class BadLineError(Exception):
     def __init__(self, message: str, lines: int = 0) -> None:
         super().__init__(message)
         self.lines = lines
+        self.offset: int | None = None  # where that is not the offset of the split or the window
 
 
 class UntranscodableError(BadLineError):
@@ -68,7 +57,7 @@ class Decoding(NamedTuple):
         except UnicodeDecodeError as error:
             raise BadLineError(self._explain(error), count_lines([content[: error.start]])) from None
 
-    def transcode(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    def transcode(self, blocks: Iterable[bytes]) -> Generator[bytes, None, None]:
         """UTF-8, up to the first fault, which is raised once all that precedes it has been yielded."""
         decoder = codecs.getincrementaldecoder(self.encoding)(self.errors)
         remaining = iter(blocks)
@@ -85,12 +74,25 @@ class Decoding(NamedTuple):
             if not block:
                 return
 
+    def as_marked(self, start: bytes) -> "Decoding":
+        """A byte order mark overrules `encoding`, as in a browser. UTF-16 and UTF-32 read their own."""
+        if start.isascii() or self.encoding.startswith(("utf-16", "utf-32")):
+            return self
+        import webencodings
+
+        unmarked = webencodings.lookup("latin1")
+        _, found = webencodings.decode(start, unmarked)
+        if found is unmarked:
+            return self
+        return self.checked(found.name, self.errors, offers_errors=self.offers_errors)
+
     def check_start(self, content: bytes) -> None:
-        if self.errors == "strict" and not self.transcodes and (match := re.match(_OTHER_FORMAT, content)):
-            _, kind, way_out = _OTHER_FORMATS[(match.lastindex or 1) - 1]
-            anyway = ', or pass errors="replace" to read it as it is' if self.offers_errors else ""
-            if kind != (named := self.encoding.upper()):
-                raise BadLineError(f"the file looks like {kind}, not {named}. {way_out}{anyway}.")
+        if self.errors == "strict" and _SPACED_BY_NULS.match(content.removeprefix(codecs.BOM_UTF8)):
+            anyway = ', or errors="replace" to read it as it is' if self.offers_errors else ""
+            raise BadLineError(
+                f"the file has NULs between its letters, so it is not {self.encoding.upper()} text. "
+                f'Pass its encoding, such as encoding="utf-16-le", "utf-16-be" or "utf-32"{anyway}.'
+            )
 
     def _explain(self, error: UnicodeError) -> str:
         if not isinstance(error, UnicodeDecodeError) or "BOM" in error.reason:

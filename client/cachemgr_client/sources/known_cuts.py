@@ -9,7 +9,7 @@ from itertools import accumulate
 from cachemgr_client.sources import content
 from cachemgr_client.sources.cutting import RecordEnd, next_split, reach
 from cachemgr_client.sources.decoding import BadLineError
-from cachemgr_client.sources.split import InputFile, Layout, Scan, origin_of
+from cachemgr_client.sources.split import InputFile, Origin, Scan
 from cachemgr_client.sources.threads import LOCAL_THREADS, map_in_threads
 from cachemgr_client.sources.window import Window
 
@@ -21,7 +21,7 @@ _SPLITS_A_THREAD = 8
 _LINE_BYTES = 1 << 14
 
 
-def cuts_that_stand(location: str, earlier: Scan, split_size: int) -> Cuts:
+def cuts_that_stand(location: str, earlier: Scan, split_size: int, origin: Origin) -> Cuts:
     """The splits of an earlier scan that a new one would begin with. Hashing costs less than cutting."""
     offsets = list(accumulate(earlier.sizes, initial=earlier.start))
     changed = [len(earlier.sizes)]
@@ -29,7 +29,7 @@ def cuts_that_stand(location: str, earlier: Scan, split_size: int) -> Cuts:
     def rehash(index: int) -> None:
         if index < min(changed):
             data = content.read_range(location, offsets[index], earlier.sizes[index])
-            if origin_of(data, earlier.layout) != earlier.origins[index]:
+            if origin(data) != earlier.origins[index]:
                 changed.append(index)
 
     threads = LOCAL_THREADS if split_size >= _THREADED_SPLIT_SIZE else 1
@@ -41,7 +41,7 @@ def cuts_that_stand(location: str, earlier: Scan, split_size: int) -> Cuts:
     return {offsets[index]: (earlier.sizes[index], earlier.origins[index]) for index in standing}
 
 
-def cuts_ahead(file: InputFile, start: int, layout: Layout, split_size: int, record_end: RecordEnd) -> Cuts:
+def cuts_ahead(file: InputFile, start: int, split_size: int, record_end: RecordEnd, origin: Origin) -> Cuts:
     """Threads cut from offsets picked blindly. Their cuts meet the true ones within a few splits."""
     threads = min(LOCAL_THREADS, (file.size - start) // (_SPLITS_A_THREAD * split_size))
     if threads < 2 or split_size < _THREADED_SPLIT_SIZE:
@@ -61,7 +61,7 @@ def cuts_ahead(file: InputFile, start: int, layout: Layout, split_size: int, rec
                     return
                 if data is None or not window.fill(1):
                     return
-            cuts[offset] = (len(data), origin_of(data, layout))
+            cuts[offset] = (len(data), origin(data))
             offset += len(data)
 
     map_in_threads(cut_share, range(start, start + threads * share, share), threads)

@@ -1,29 +1,38 @@
-"""Sources whose records are made of lines."""
+"""Sources whose records are made of text."""
 
 import codecs
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar
 
 from cachemgr.errors import CacheError, InputError
 from cachemgr_client.sources import content, remote
-from cachemgr_client.sources.compression import DamagedFileError
-from cachemgr_client.sources.cutting import RecordEnd, line_end, next_split, size_through
+from cachemgr_client.sources.cutting import RecordEnd, line_end, next_split, reach, size_through
 from cachemgr_client.sources.decoding import BadLineError, Decoding, UntranscodableError
 from cachemgr_client.sources.known_cuts import Cuts, cuts_ahead, cuts_that_stand
 from cachemgr_client.sources.paths import describe
 from cachemgr_client.sources.source import Paths, Reading, Source
 from cachemgr_client.sources.split import InputFile, Layout, Scan, Split, origin_of
+from cachemgr_client.sources.unpacking import DamagedFileError
 from cachemgr_client.sources.window import Window
 from cachemgr_estimator.units import parse_size
 
 _HEAD_SIZE = 1 << 20
+_END_OF_FILE = b"\x1a"
+"""Ctrl-Z, which DOS and its heirs leave."""
+_MARKED = "byte order mark"
+"""Begins the layout of a file whose mark overrules a single-byte `encoding`, so that its content is UTF-8."""
 
 
 class LineSource(Source):
     decoding: Decoding
+    tail_size: int = 1 << 14
+    """How much of a file's end `_rows_end` sees."""
+    cuts_blindly: ClassVar[bool] = True
+    """Whether cuts from an arbitrary offset soon meet the true ones."""
 
     def __init__(self, paths: Paths, decoding: Decoding, split_size: float | str, **fields: object) -> None:
         try:
@@ -35,30 +44,35 @@ class LineSource(Source):
         super().__init__(paths, decoding=decoding, split_size=size, **fields)
 
     @abstractmethod
-    def _parse(self, data: bytes, layout: Layout, batch_size: int, reading: Reading) -> Iterator[list[Any]]:
+    def _parse(
+        self, data: bytes, decoding: Decoding, layout: Layout, batch_size: int, reading: Reading
+    ) -> Iterator[list[Any]]:
         """A split's records, or `BadLineError`."""
 
     @abstractmethod
-    def _record_lines(self, data: bytes, layout: Layout) -> Iterator[int]:
+    def _record_lines(self, data: bytes, decoding: Decoding, layout: Layout) -> Iterator[int]:
         """For each record of a split, how many of the split's lines precede it."""
 
-    def _take_header(self, window: Window) -> Layout:
+    def _take_header(self, window: Window, decoding: Decoding) -> Layout:
         return ()
 
-    def _record_end(self, layout: Layout) -> RecordEnd:
+    def _record_end(self, decoding: Decoding, layout: Layout) -> RecordEnd:
         return line_end
 
+    def _rows_end(self, tail: bytes, is_whole: bool, decoding: Decoding, layout: Layout) -> int:
+        """How many of the last bytes belong to records. With `is_whole`, only the header precedes them."""
+        return len(tail)
+
+    def _revision(self, data: bytes | memoryview, decoding: Decoding, layout: Layout) -> Layout:
+        """Not empty where an earlier release made other records of these bytes, so that its items miss."""
+        return ()
+
     def scan(self, file: InputFile, earlier: Scan | None, spool: content.Spool | None) -> Scan:
-        is_sequential = content.is_sequential(file.location, self.decoding)
-        with self._opened(file) as window:
-            layout = self._take_preamble(window)
-            start, record_end = window.offset, self._record_end(layout)
+        with self._opened(file) as (window, layout, is_sequential):
+            start, record_end = window.offset, self._record_end(*self._parts(layout))
             known: Cuts = {}
             if not (is_sequential or remote.is_url(file.location)):
-                if earlier and (earlier.start, earlier.layout) == (start, layout):
-                    known = cuts_that_stand(file.location, earlier, self.split_size)
-                rest = start + sum(size for size, _ in known.values())
-                known |= cuts_ahead(file, rest, layout, self.split_size, record_end)
+                known = self._known_cuts(file, earlier, start, layout)
             splits: list[tuple[int, str]] = []
             while True:
                 offset = window.offset
@@ -67,49 +81,90 @@ class LineSource(Source):
                     offset += splits[-1][0]
                 if offset != window.offset:
                     window.restart(content.local_blocks(file.location, offset), offset)
+                    self._trim_end(window, start, layout)
                 if (data := next_split(window, self.split_size, record_end)) is None:
-                    return Scan("", layout, start, tuple(n for n, _ in splits), tuple(o for _, o in splits))
-                splits.append((len(data), origin_of(data, layout)))
+                    break
+                splits.append((len(data), self._origin(layout, data)))
                 # A file's first split is as quickly read from the file.
                 if spool and is_sequential and len(splits) > 1:
                     spool.keep(splits[-1][1], data)
                 # What was the file's end stays so, though it has grown: the last line may be half written.
                 if not window.fill(1):
                     known = {}
+        sizes, origins = tuple(size for size, _ in splits), tuple(origin for _, origin in splits)
+        return Scan("", layout, start, sizes, origins, is_sequential=is_sequential)
+
+    def _known_cuts(self, file: InputFile, earlier: Scan | None, start: int, layout: Layout) -> Cuts:
+        known: Cuts = {}
+        origin = partial(self._origin, layout)
+        if earlier and (earlier.start, earlier.layout) == (start, layout):
+            known = cuts_that_stand(file.location, earlier, self.split_size, origin)
+        if self.cuts_blindly:
+            rest = start + sum(size for size, _ in known.values())
+            known |= cuts_ahead(file, rest, self.split_size, self._record_end(*self._parts(layout)), origin)
+        # These were found without regard to a footer.
+        end, seen = file.size - self.tail_size, reach(self.split_size)
+        return {offset: cut for offset, cut in known.items() if offset + max(cut[0], seen) < end}
 
     def head(self, file: InputFile, count: int) -> list[Any]:
-        with self._opened(file) as window:
-            layout = self._take_preamble(window)
-            data = window.peek(size_through(window, _HEAD_SIZE, self._record_end(layout)))
-            return next(self._parse(data, layout, count, Reading()), []) if data else []
+        with self._opened(file) as (window, layout, _):
+            decoding, own = self._parts(layout)
+            data = window.peek(size_through(window, _HEAD_SIZE, self._record_end(decoding, own)))
+            return next(self._parse(data, decoding, own, count, Reading()), []) if data else []
 
     @contextmanager
-    def _opened(self, file: InputFile) -> Iterator[Window]:
-        """A fault within the block is placed by the window's offset."""
-        window = Window(content.content_blocks(file.location, self.decoding))
+    def _opened(self, file: InputFile) -> Iterator[tuple[Window, Layout, bool]]:
+        """A window on the records alone. A fault within the block is placed by the window's offset."""
+        window = None
         try:
-            yield window
+            window, decoding, is_sequential = content.open_content(file.location, self.decoding)
+            decoding.check_start(first := window.peek(16))
+            # The mark belongs to no split: the same bytes further down a file would be a character.
+            if first.startswith(codecs.BOM_UTF8) and decoding.content_encoding == "utf-8":
+                window.take(len(codecs.BOM_UTF8))
+            marked = (_MARKED,) if decoding.content_encoding != self.decoding.content_encoding else ()
+            layout = marked + self._take_header(window, self._parts(marked)[0])
+            self._trim_end(window, window.offset, layout)
+            yield window, layout, is_sequential
         except OSError as error:
             raise InputError(describe(file.path, error)) from error
         except DamagedFileError as error:
             raise InputError(f"{file.path} {error}") from None
         except BadLineError as error:
-            at = None if isinstance(error, UntranscodableError) else window.offset
+            offset = window.offset if window and error.offset is None else error.offset
+            at = None if isinstance(error, UntranscodableError) else offset
             raise InputError(f"{self._place(file, at, error.lines)}: {error}") from None
         finally:
-            window.close()
+            if window:
+                window.close()
 
-    def _take_preamble(self, window: Window) -> Layout:
-        # The mark belongs to no split: the same bytes further down a file would be a character.
-        first = window.peek(8)
-        self.decoding.check_start(first)
-        if first.startswith(codecs.BOM_UTF8) and self.decoding.content_encoding == "utf-8":
-            window.take(len(codecs.BOM_UTF8))
-        return self._take_header(window)
+    def _trim_end(self, window: Window, start: int, layout: Layout) -> None:
+        def kept(tail: bytes, offset: int) -> int:
+            if (bare := tail.rstrip(b"\r\n")).endswith(_END_OF_FILE):
+                tail = bare.rstrip(_END_OF_FILE)
+            try:
+                return self._rows_end(tail, offset == start, *self._parts(layout))
+            except BadLineError as error:
+                error.offset = offset
+                raise
+
+        window.trim_end(self.tail_size, kept)
+
+    def _parts(self, layout: Layout) -> tuple[Decoding, Layout]:
+        """What decodes the content, and the layout that `_take_header` gave."""
+        if layout[:1] == (_MARKED,):
+            return self.decoding._replace(encoding="utf-8"), layout[1:]
+        return self.decoding, layout
+
+    def _origin(self, layout: Layout, data: bytes | memoryview) -> str:
+        return origin_of(data, layout + self._revision(data, *self._parts(layout)))
+
+    def _load(self, split: Split) -> bytes:
+        return content.load(split, self.decoding, partial(self._origin, split.layout))
 
     def read(self, split: Split, batch_size: int) -> Reading:
         reading = Reading()
-        batches = self._parse(content.load(split, self.decoding), split.layout, batch_size, reading)
+        batches = self._parse(self._load(split), *self._parts(split.layout), batch_size, reading)
         reading.batches = self._placing_faults(batches, split)
         return reading
 
@@ -121,7 +176,7 @@ class LineSource(Source):
 
     def locate(self, split: Split, index: int) -> str:
         try:
-            lines = self._record_lines(content.load(split, self.decoding), split.layout)
+            lines = self._record_lines(self._load(split), *self._parts(split.layout))
             return self._place(split, split.offset, next(islice(lines, index, None)))
         except (CacheError, BadLineError, StopIteration):
             return split.path

@@ -3,33 +3,50 @@
 import errno
 import glob
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 
 from cachemgr.errors import InputError
 from cachemgr_client.file_digests import stamp_of
 from cachemgr_client.sources import remote
+from cachemgr_client.sources.names import is_marker, literal_root, natural_key
 from cachemgr_client.sources.split import InputFile
 
 
 def normalise(path: object) -> str:
-    """A path as text, with `~` expanded and `file://` removed."""
+    """A path as text, with `~` expanded and a `file://` URL decoded."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise InputError(f"A path is text or a Path, not {type(path).__name__}: {path!r:.80}")
     text = os.fsdecode(path)
     if not text or "\0" in text:
         raise InputError(f"{text!r:.80} is not a path.")
-    return os.path.expanduser(text.removeprefix("file://"))
+    return os.path.expanduser(_from_file_url(text) if text.startswith("file:/") else text)
+
+
+def _from_file_url(url: str) -> str:
+    from urllib.parse import unquote
+
+    path = re.sub(r"^file:(?://localhost(?=/)|//)?", "", url)
+    if os.name == "nt":
+        path = re.sub(r"^/(?=[A-Za-z]:)", "", path)
+    decoded = unquote(path, errors="surrogateescape")
+    # "file://" is often just put before a path, whose own % signs are then not escapes.
+    is_literal = "\0" in decoded or (os.path.lexists(path) and not os.path.lexists(decoded))
+    return path if is_literal else decoded
 
 
 def describe(path: str, error: OSError) -> str:
     if isinstance(error, FileNotFoundError):
         return f"{path}: no such file or directory."
-    return f"{path} cannot be read: {error.strerror or error}."
+    return f"{path} cannot be read: {error.strerror or str(error).rstrip('.') or type(error).__name__}."
 
 
 class Resolver:
-    """Collects files and faults. As in a shell, globs and directories leave out hidden names."""
+    """Collects files and faults. As in a shell, globs and directories leave out hidden names.
+
+    They also leave out the markers of Hadoop and Spark.
+    """
 
     def __init__(self, exclude: str | None) -> None:
         self.files: list[InputFile] = []
@@ -45,11 +62,13 @@ class Resolver:
             if remote.is_url(path):
                 self.files += remote.expand(path)
             elif os.path.isdir(path):
-                self._add_files(sorted(self._walk(path, frozenset())))
+                self._add_files(_data_in_order(self._walk(path, frozenset()), path))
             elif os.path.lexists(path) or not glob.has_magic(path):  # "report [1].txt" is a name
                 self._add_files([path])
             else:
-                matches = sorted(set(glob.iglob(_escape_existing(path), recursive=True)))
+                root = literal_root(path, os.path.dirname, os.path.isdir)
+                found = set(glob.iglob(glob.escape(root) + path[len(root) :], recursive=True))
+                matches = _data_in_order(found, root, path[len(root) :])
                 self._add_files(name for name in matches if not self._is_excluded(os.path.dirname(name)))
                 if matches and all(map(os.path.isdir, matches)):
                     why_empty = f'matches only directories. For their files, use "{os.path.join(path, "*")}"'
@@ -108,9 +127,7 @@ class Resolver:
         return self._verdicts[directory]
 
 
-def _escape_existing(pattern: str) -> str:
-    """Take the directories that exist literally, so that "logs [old]/*.log" matches."""
-    directory = os.path.dirname(pattern)
-    while glob.has_magic(directory) and not os.path.isdir(directory):
-        directory = os.path.dirname(directory)
-    return glob.escape(directory) + pattern[len(directory) :]
+def _data_in_order(paths: Iterable[str], root: str, pattern: str = "") -> list[str]:
+    pattern = pattern.replace(os.sep, "/")
+    data = (path for path in paths if not is_marker(path[len(root) :].replace(os.sep, "/"), pattern))
+    return sorted(data, key=natural_key)

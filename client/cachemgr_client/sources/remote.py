@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any
 
 from cachemgr.errors import CacheError, InputError
+from cachemgr_client.sources.names import is_marker, literal_root, natural_key
 from cachemgr_client.sources.split import InputFile
 
 _URL = re.compile(r"(?:\w+::)*[A-Za-z][\w+.-]+://|.+::[A-Za-z][\w+.-]+://")
 _BLOCK_SIZE = 8 << 20
+_SILENCE_SECONDS = 300
 # Object stores change these with the content. Times alone are too coarse to trust.
 _VERSION_FIELDS = ("ETag", "etag", "generation")
 
@@ -31,11 +33,22 @@ def filesystem(url: str) -> tuple[Any, str]:
     from fsspec.core import url_to_fs
 
     try:
-        system, path = url_to_fs(url, use_listings_cache=False)
+        system, path = url_to_fs(url, use_listings_cache=False, **_web_options(url))
     except ImportError as error:
-        way_out = " Run: pip install 'cachemgr[s3]'" if url.startswith("s3") else ""
+        wanted = "'cachemgr[s3]'" if url.startswith("s3") else "aiohttp" if is_web(url) else None
+        way_out = f" Run: pip install {wanted}" if wanted else ""
         raise InputError(f"{url}: {error}.{way_out}") from error
     return system, path
+
+
+def _web_options(url: str) -> dict[str, Any]:
+    """aiohttp gives a whole download five minutes. Only silence should end one."""
+    scheme = re.search(r"(?:^|::)(https?)://", url)
+    if scheme is None:
+        return {}
+    from aiohttp import ClientTimeout
+
+    return {scheme[1]: {"timeout": ClientTimeout(total=None, sock_connect=30, sock_read=_SILENCE_SECONDS)}}
 
 
 @contextmanager
@@ -43,6 +56,14 @@ def as_os_errors() -> Iterator[None]:
     """Each backend has exceptions of its own, with no common base."""
     try:
         yield
+    except TimeoutError as error:
+        raise OSError("the server has stopped answering") from error
+    except FileNotFoundError as error:
+        # fsspec calls a web page missing whatever kept it from being fetched.
+        cause = error.__cause__
+        if type(cause).__module__.startswith("aiohttp") and getattr(cause, "status", None) not in (404, 410):
+            raise OSError(str(cause) or type(cause).__name__) from error
+        raise
     except (OSError, CacheError):
         raise
     except Exception as error:
@@ -50,29 +71,52 @@ def as_os_errors() -> Iterator[None]:
 
 
 def expand(url: str) -> list[InputFile]:
-    """The object that a URL names, or those under it or matching it, sorted."""
+    """The object that a URL names, or those under it or matching it, in order."""
     with as_os_errors():
         system, path = filesystem(url)
+        root, pattern = path.rstrip("/"), ""
         try:
             details = system.info(path)
-        except FileNotFoundError:
-            if is_web(url) or not glob.has_magic(path):
+        except (
+            FileNotFoundError,
+            PermissionError,
+        ):  # under a policy for a prefix, a missing key is forbidden
+            if is_web(url):
                 raise
-            found = system.glob(path, detail=True)
-            root = path[: re.split(r"[*?\[]", path)[0].rfind("/") + 1]
+            if not (found := _below(system, root)):
+                if not glob.has_magic(path):
+                    raise
+                root = literal_root(
+                    path, lambda name: name.rpartition("/")[0], lambda name: bool(_below(system, name))
+                )
+                pattern = path[len(root) :]
+                found = system.glob(glob.escape(root) + pattern, detail=True)
         else:
-            if details["type"] != "directory":
+            is_file = details["type"] != "directory"
+            # An object store may hold a key, often an empty marker, beside the folder of that name.
+            may_be_folder = not is_web(url) and (url.endswith("/") or not details.get("size"))
+            if not is_file:
+                found = system.find(path, detail=True)
+            elif not (may_be_folder and (found := _below(system, root))):
                 return [_input_file(url, details)]
-            found = system.find(path, detail=True)
-            root = path.rstrip("/") + "/"
     chain = url[url.index("::") :] if "::" in url else ""
-    wants_hidden = "/." in "/" + path[len(root) :]
     return [
-        _input_file(system.unstrip_protocol(name) + chain, details)
-        for name, details in sorted(found.items())
-        if details["type"] != "directory" and not name.endswith("/")
-        if wants_hidden or "/." not in "/" + name.removeprefix(root)
+        _input_file(system.unstrip_protocol(name) + chain, found[name])
+        for name in sorted(found, key=natural_key)
+        if found[name]["type"] != "directory" and _is_data("/" + name.removeprefix(root), pattern)
     ]
+
+
+def _below(system: Any, folder: str) -> dict[str, Any]:
+    with suppress(OSError):
+        found = system.find(folder + "/", detail=True)
+        return {name: details for name, details in found.items() if name.startswith(folder + "/")}
+    return {}
+
+
+def _is_data(below: str, pattern: str) -> bool:
+    is_hidden = "/." in below and "/." not in "/" + pattern
+    return not (below.endswith("/") or is_hidden or is_marker(below, pattern))
 
 
 def _input_file(url: str, details: Mapping[str, Any]) -> InputFile:

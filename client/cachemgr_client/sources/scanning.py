@@ -41,7 +41,7 @@ def scan_files(
     """Each file's splits. `mapper` scans on other hosts; `fresh` recalls nothing, and corrects the memo."""
     if not source.paths:
         return list(map(source.held_splits, files))
-    method = digest_of("scan", _SCAN_FORMAT, source.name, source.options, source.split_size)
+    method = digest_of("scan", _SCAN_FORMAT, source.name, source.scan_options, source.split_size)
     keys = (
         [digest_of(method, file.location, file.path, file.fields) for file in files]
         if memo is not None
@@ -89,7 +89,19 @@ def _splits(file: InputFile, scan: Scan, spool: str) -> list[Split]:
     stamp = scan.stamp
     layouts = (scan.layout + place for place in scan.places) if scan.places else repeat(scan.layout)
     return [
-        Split(origin, file.path, offset, size, file.location, stamp, layout, offset + size == end, spool)
+        Split(
+            origin,
+            file.path,
+            offset,
+            size,
+            file.location,
+            stamp,
+            layout,
+            offset + size == end,
+            spool,
+            b"",
+            scan.is_sequential,
+        )
         for origin, size, offset, layout in zip(scan.origins, scan.sizes, offsets, layouts, strict=False)
     ]
 

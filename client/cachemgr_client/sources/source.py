@@ -8,6 +8,7 @@ from typing import Any, Self
 from cachemgr.errors import InputError
 from cachemgr_client.sources.content import Spool
 from cachemgr_client.sources.cutting import DEFAULT_SPLIT_SIZE
+from cachemgr_client.sources.names import format_of
 from cachemgr_client.sources.paths import Resolver, normalise
 from cachemgr_client.sources.split import InputFile, Scan, Split
 
@@ -29,6 +30,8 @@ class Source(ABC):
     """Paths and the way to read them. Immutable; a pickled copy has no paths, but scans and reads."""
 
     name: str
+    formats: tuple[str, ...] | None = None
+    """The formats that a file's name may promise. None for any."""
     paths: tuple[str, ...] = ()
     split_size: int = DEFAULT_SPLIT_SIZE
     classes: Mapping[str, type] = {}
@@ -67,12 +70,32 @@ class Source(ABC):
     def options(self) -> dict[str, Any]:
         """All that decides the records, given the bytes. `format` rises when a reader's results change."""
 
+    @property
+    def scan_options(self) -> dict[str, Any]:
+        """All that decides what a scan finds, given the bytes and the split size."""
+        return self.options
+
     def resolve(self, exclude: str | None = None) -> tuple[list[InputFile], list[str]]:
         """The files in reading order, and every fault. No glob or directory reaches into `exclude`."""
         resolver = Resolver(exclude)
         for path in self.paths:
             resolver.add(path)
-        return resolver.files, resolver.faults
+        return resolver.files, resolver.faults + self._name_faults(resolver.files)
+
+    def _name_faults(self, files: list[InputFile]) -> list[str]:
+        """Of the first file whose name promises what another reader reads."""
+        for file in files if self.formats is not None else ():
+            promised = format_of(file.path)
+            if promised == "workbook":
+                return [
+                    f"{file.path} is a workbook. Save it as CSV, or read it with pandas and use from_frame."
+                ]
+            if promised and promised not in (self.formats or ()):
+                return [
+                    f"{file.path} is named as another format than {self.name} reads. "
+                    f"Use read_{promised}(...), or a pattern that leaves it out."
+                ]
+        return []
 
     def held_splits(self, file: InputFile) -> list[Split]:
         """The splits of a source that has no paths."""

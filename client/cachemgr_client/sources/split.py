@@ -1,5 +1,6 @@
 """An input file, what a scan of it finds, and its splits."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cachemgr.digests import digest_bytes, digest_of
@@ -24,6 +25,7 @@ class Scan(NamedTuple):
     sizes: tuple[int, ...]
     origins: tuple[str, ...]
     places: tuple[Layout, ...] = ()  # where offsets do not say it: each split's place, to end its layout
+    is_sequential: bool = False  # the only way to an offset is through all that precedes it
 
 
 class Split(NamedTuple):
@@ -39,6 +41,7 @@ class Split(NamedTuple):
     is_last: bool
     spool: str  # a directory that may hold the split's bytes
     data: bytes = b""  # the encoded records, where there is no file
+    is_sequential: bool = False
 
 
 class InputChanged(CacheError):
@@ -50,6 +53,10 @@ class InputChanged(CacheError):
 
     def __str__(self) -> str:
         return f"{self.path} changed while the job was reading it."
+
+
+Origin = Callable[[bytes | memoryview], str]
+"""From the bytes of a split of one file to its origin."""
 
 
 def origin_of(data: bytes | memoryview, layout: Layout) -> str:

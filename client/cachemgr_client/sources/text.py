@@ -13,6 +13,7 @@ from cachemgr_client.sources.split import Layout
 
 class TextSource(LineSource):
     name = "read_text"
+    formats = ("csv", "json", "jsonl")
 
     def __init__(
         self,
@@ -28,11 +29,13 @@ class TextSource(LineSource):
     def options(self) -> dict[str, Any]:
         return {"format": 1, "encoding": self.decoding.encoding, "errors": self.decoding.errors}
 
-    def _parse(self, data: bytes, layout: Layout, batch_size: int, reading: Reading) -> Iterator[list[Any]]:
-        lines = split_lines(self.decoding.decode(data))
+    def _parse(
+        self, data: bytes, decoding: Decoding, layout: Layout, batch_size: int, reading: Reading
+    ) -> Iterator[list[Any]]:
+        lines = split_lines(decoding.decode(data))
         del data
         for start in range(0, len(lines), batch_size):
             yield lines[start : start + batch_size]
 
-    def _record_lines(self, data: bytes, layout: Layout) -> Iterator[int]:
+    def _record_lines(self, data: bytes, decoding: Decoding, layout: Layout) -> Iterator[int]:
         return count()

@@ -1,6 +1,8 @@
 """A view that slides forward over a stream of blocks."""
 
-from collections.abc import Generator
+from collections import deque
+from collections.abc import Callable, Generator
+from contextlib import closing
 
 
 class Window:
@@ -44,3 +46,36 @@ class Window:
 
     def close(self) -> None:
         self._blocks.close()
+
+    def rest(self) -> Generator[bytes, None, None]:
+        """All that has not been passed, for another window to take over."""
+        return _joined(self.data[self.start :], self._blocks)
+
+    def trim_end(self, size: int, kept: Callable[[bytes, int], int]) -> None:
+        """End the content early. `kept` says how many stay of its last `size` bytes, given their offset."""
+        self.restart(_trimmed(self.rest(), self.offset, size, kept), self.offset)
+
+
+def _joined(first: bytes, blocks: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
+    if first:
+        yield first
+    del first
+    yield from blocks
+
+
+def _trimmed(
+    blocks: Generator[bytes, None, None], offset: int, size: int, kept: Callable[[bytes, int], int]
+) -> Generator[bytes, None, None]:
+    held: deque[bytes] = deque()
+    held_size = 0
+    with closing(blocks):
+        for block in blocks:
+            held.append(block)
+            held_size += len(block)
+            while held_size - len(held[0]) >= size:
+                held_size -= len(held[0])
+                offset += len(held[0])
+                yield held.popleft()
+    last = b"".join(held)
+    start = max(len(last) - size, 0)
+    yield last[: start + kept(last[start:], offset + start)]

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from cachemgr.digests import digest_of
 from cachemgr.errors import InputError
 from cachemgr_client.extras import require
-from cachemgr_client.sources import hive
 from cachemgr_client.sources.content import Spool
 from cachemgr_client.sources.paths import describe
 from cachemgr_client.sources.source import Paths, Reading, Source
 from cachemgr_client.sources.split import InputChanged, InputFile, Scan, Split
+from cachemgr_client.sources.tables import hive
 from cachemgr_client.sources.tables.frames import arrow_rows
 from cachemgr_client.sources.tables.row_groups import RowGroups, opened
 
@@ -56,6 +56,8 @@ class ParquetSource(Source):
 
     def resolve(self, exclude: str | None = None) -> tuple[list[InputFile], list[str]]:
         files, faults = super().resolve(exclude)
+        if log := next((file.path for file in files if "_delta_log" in file.path), None):
+            faults = [f"{log} shows a Delta table, whose files also hold deleted rows. Export it first."]
         return hive.with_fields(files), faults
 
     def scan(self, file: InputFile, earlier: Scan | None, spool: Spool | None) -> Scan:

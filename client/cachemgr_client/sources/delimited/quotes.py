@@ -47,3 +47,24 @@ class CsvRecordEnd:
             if is_lone and not self._opens_field(data, start, position):
                 return position + 1
         return start
+
+
+class EscapedRecordEnd:
+    """Any byte may be escaped, so it follows the records from the split's start."""
+
+    def __init__(self, delimiters: tuple[bytes, ...], escape: bytes, *, padded: bool, quoted: bool) -> None:
+        parts = {b"d": b"|".join(map(re.escape, delimiters)) or b"(?!)", b"e": re.escape(escape)}
+        field = rb"(?:%(e)b.|(?!%(d)b)[^\r\n%(e)b])*+" % parts
+        if quoted:
+            field = rb'(?:"(?:[^"%(e)b]++|%(e)b.|"")*+"|(?!"))' % parts + field
+        field = b" *+" * padded + field
+        self._record = re.compile(
+            rb"%b(?:(?:%b)%b)*+(?:\r?\n|\r(?=.))" % (field, parts[b"d"], field), re.DOTALL
+        )
+
+    def __call__(self, data: bytes, start: int, position: int) -> int | None:
+        while start <= position:
+            if (record := self._record.match(data, start)) is None:
+                return None
+            start = record.end()
+        return start

@@ -1,0 +1,115 @@
+"""What cells look like, which tells a row of names from a row of data. No value is changed by it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+Cells = Sequence[str]
+
+TEXT, NUMBER, NOTHING = "text", "number", ""
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m|z|utc|[+-]\d\d:?\d\d)?"
+_KINDS = {
+    "missing": r"|-+|\?|\.|n/?a|#n/a|nan|null|none|nil|\\n|unknown|missing|tbd",
+    "address": r"\d{1,3}(?:\.\d{1,3}){3}|[^@\s]+@[^@\s]+\.\w+|[a-z][a-z0-9]*://\S+",
+    "date": rf"(?:{_DAY})(?:[ t]{_CLOCK})?",
+    "time": _CLOCK,
+    NUMBER: r"[-+−(]?[$€£¥]?-?(?:\d[\d.,' \xa0]*|\.\d+)(?:e[-+]?\d+)?[-)]? ?[%$€£]?",
+    "truth": r"true|false",
+    "digest": r"(?=.*\d)[0-9a-f]{8}(?:-?[0-9a-f]{4}){2,}",
+}
+_KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.IGNORECASE)
+_YEAR = re.compile(r"(?:1[89]|2[01])\d\d")
+_LONGEST_VALUE = 300
+
+
+def kind_of(cell: str) -> str:
+    match = _KIND.fullmatch(cell.strip()) if len(cell) < _LONGEST_VALUE else None
+    kind = match and match.lastgroup
+    return NOTHING if kind == "missing" else kind or TEXT
+
+
+def filled(row: Cells) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def extent(row: Cells) -> int:
+    """The number of cells up to the last that is filled."""
+    return next((at + 1 for at in reversed(range(len(row))) if row[at].strip()), 0)
+
+
+def column(rows: Sequence[Cells], at: int) -> list[str]:
+    return [cell for row in rows if at < len(row) and (cell := row[at].strip())]
+
+
+def column_kind(rows: Sequence[Cells], at: int) -> str:
+    """That of most of its values."""
+    kinds = Counter(filter(None, map(kind_of, column(rows, at))))
+    kind, count = kinds.most_common(1)[0] if kinds else (NOTHING, 0)
+    return kind if count * 3 >= kinds.total() * 2 else TEXT
+
+
+def contrasts(row: Cells, below: Sequence[Cells]) -> int:
+    """How many of its cells are words over a column of numbers, dates or the like."""
+    words = (at for at, cell in enumerate(row) if kind_of(cell) == TEXT)
+    return sum(column_kind(below, at) not in (TEXT, NOTHING) for at in words)
+
+
+def could_be_names(row: Cells, below: Sequence[Cells]) -> bool:
+    return not looks_like_data(row, below)
+
+
+def must_be_names(row: Cells, below: Sequence[Cells]) -> bool:
+    others = [each for each in below if each != row]
+    is_headed = contrasts(row, others) or _names_periods(row, others)
+    return bool(is_headed) and could_be_names(row, others)
+
+
+def looks_like_data(row: Cells, below: Sequence[Cells]) -> bool:
+    below = [each for each in below if [cell.strip() for cell in each] != [cell.strip() for cell in row]]
+    kinds = list(map(kind_of, row))
+    typed = [at for at, kind in enumerate(kinds) if kind not in (TEXT, NOTHING)]
+    if _names_periods(row, below):
+        return False
+    if not below:
+        return bool(typed) and len(typed) * 2 >= filled(row)
+    alike = [kinds[at] for at in typed if kinds[at] == column_kind(below, at)]
+    if against := contrasts(row, below):
+        return len(alike) - alike.count(NUMBER) >= against
+    return bool(alike) or any(_is_like(cell.strip(), column(below, at)) for at, cell in enumerate(row))
+
+
+def _is_like(word: str, values: list[str]) -> bool:
+    """It recurs in its column, or is a code of the same form as all the others, such as ST001."""
+    if not word or not values:
+        return False
+    form = re.sub(r"\d", "0", word)
+    is_code = "00" in form and all(re.sub(r"\d", "0", value) == form for value in values)
+    return is_code or (values.count(word) >= 2 and kind_of(word) == TEXT)
+
+
+def _names_periods(row: Cells, below: Sequence[Cells]) -> bool:
+    """Whether all its numbers or dates are a series that names columns: years, days, or 0, 1, 2."""
+    typed = {at: cell.strip() for at, cell in enumerate(row) if kind_of(cell) not in (TEXT, NOTHING)}
+    cells, values = list(typed.values()), [value for at in typed for value in column(below, at)]
+    if not typed or len(set(cells)) < len(cells):
+        return False
+    if all(kind_of(cell) in ("date", "time") for cell in cells):
+        return bool(values) and all(kind_of(value) not in ("date", "time") for value in values)
+    if not all(cell.isascii() and cell.isdigit() for cell in cells):
+        return False
+    steps = {int(second) - int(first) for first, second in pairwise(cells)}
+    if all(map(_YEAR.fullmatch, cells)):
+        if len(cells) == 1:  # it may as well be a price
+            return not any(value.isdigit() and len(value) in (3, 4) for value in values)
+        is_ordered = min(steps) > 0 or max(steps) < 0
+        return is_ordered and not (values and all(map(_YEAR.fullmatch, values)))
+    if len(steps) > 1 or not values:
+        return False
+    if cells[0] == "0" and steps <= {1} and not row[0].strip():  # pandas, with its index
+        return True
+    return (len(cells) > 2 or cells == ["0", "1"]) and not any(
+        value.lstrip("-").isdigit() for value in values
+    )
