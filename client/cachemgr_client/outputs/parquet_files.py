@@ -88,7 +88,8 @@ def _set_aside(held: list[tuple[Any, dict[str, list[int]]]], columns: Any, backl
         return
     schema = pa.schema(columns.types or {"": pa.null()})
     whole = pa.concat_tables(columns.widened(table, schema) for table, _ in held).combine_chunks()
-    positions, start = defaultdict(list), 0
+    positions: dict[str, list[int]] = defaultdict(list)
+    start = 0
     for table, folders in held:
         for folder, rows in folders.items():
             positions[folder] += [start + row for row in rows]

@@ -25,7 +25,9 @@ class StagedRemotely(Staged):
         system, draft, target = self._system, self.draft(member), self._path(member)
         if _is_same(system, draft, target):
             return
-        if _is_s3(system):
+        if _is_s3(system) and not os.path.getsize(draft):
+            self._commits.append(partial(system.pipe_file, target, b""))
+        elif _is_s3(system):
             self._upload_in_parts(draft, target)
         elif system.async_impl:  # another object store, where an upload is atomic and a move is a copy
             self._commits.append(partial(system.put_file, draft, target))

@@ -62,9 +62,10 @@ def simpler(value: Any) -> Any:
         return str(value)
     if hasattr(kind, "tolist"):
         return _from_numpy(value)
-    for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
-        if isinstance(value, base):
-            return exact(value)  # type: ignore[operator]
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray):
         return list(value)
     raise Unwritable(

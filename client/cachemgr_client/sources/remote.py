@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
@@ -137,7 +137,7 @@ def current_stamp(url: str) -> str:
     return ""
 
 
-def blocks(url: str) -> Iterator[bytes]:
+def blocks(url: str) -> Generator[bytes, None, None]:
     with as_os_errors():
         system, path = filesystem(url)
         with system.open(path, "rb", block_size=0 if is_web(url) else _BLOCK_SIZE) as file:

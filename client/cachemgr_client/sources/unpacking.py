@@ -84,7 +84,7 @@ def _zip_member(window: Window, path: str | None) -> Blocks:
     stream = _Stream(window)
     with open(path, "rb") if path else tempfile.TemporaryFile() as file:
         if not path:  # a zip file's directory is at its end
-            shutil.copyfileobj(stream, file, _BLOCK_SIZE)  # type: ignore[misc]
+            shutil.copyfileobj(stream, file, _BLOCK_SIZE)
         with _blaming_the_file(stream), zipfile.ZipFile(file) as archive:
             if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
                 raise DamagedFileError("is a workbook or a document. Save it as CSV or as text.")

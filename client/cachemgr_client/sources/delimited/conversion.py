@@ -36,12 +36,12 @@ def converter(given: Mapping[str, Callable[[str], Any]]) -> Callable[[dict[str, 
     return types
 
 
-def _converted(cell: str, convert: Callable[[str], Any]) -> Any:
+def _converted(cell: str, convert: Any) -> Any:
     """`bool("False")` would be True, and the classes of times take no text."""
     if convert is bool:
         if (truth := _TRUTHS.get(cell.strip().lower())) is None:
             raise ValueError("it is neither true nor false")
         return truth
     if convert is datetime.date or convert is datetime.datetime or convert is datetime.time:
-        return convert.fromisoformat(cell.strip())  # type: ignore[attr-defined]
+        return convert.fromisoformat(cell.strip())
     return convert(cell)

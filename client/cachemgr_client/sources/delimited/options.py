@@ -57,11 +57,11 @@ def _is_count(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool) and value >= 0
 
 
-def _names(columns: object) -> tuple[str, ...] | None:
+def _names(columns: Any) -> tuple[str, ...] | None:
     if columns is None:
         return None
     is_ordered = isinstance(columns, Iterable) and not isinstance(columns, str | set | frozenset)
-    names = tuple(columns) if is_ordered else ()  # type: ignore[arg-type, var-annotated]
+    names: tuple[Any, ...] = tuple(columns) if is_ordered else ()
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise InputError(f'columns={columns!r} is not a list of distinct names such as ["id", "text"].')
     return tuple(map(str, names))
@@ -73,5 +73,5 @@ def _quoted(quoting: object) -> bool | None:
     if isinstance(quoting, str) and quoting in _QUOTINGS:
         return _QUOTINGS[quoting]
     if isinstance(quoting, int) and quoting in _CONSTANTS:
-        return _CONSTANTS[quoting]  # type: ignore[index]
+        return _CONSTANTS[quoting]
     raise InputError(f'quoting={quoting!r} is neither "minimal" nor "none". To convert cells, pass types=.')

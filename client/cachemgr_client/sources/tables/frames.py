@@ -18,7 +18,7 @@ def frame_rows(frame: Any) -> Iterator[dict[Any, Any]]:
     if "polars.LazyFrame" in libraries:
         return frame_rows(frame.collect())
     if "polars.DataFrame" in libraries:
-        return iter(frame.iter_rows(named=True))
+        return (row for row in frame.iter_rows(named=True))
     if not hasattr(frame, "__arrow_c_stream__") or any(name.endswith(".Series") for name in libraries):
         raise InputError(
             f"from_frame takes a pandas, Polars or Arrow table, not a {type(frame).__name__}. "
@@ -82,7 +82,9 @@ def _pandas_rows(frame: Any) -> Iterator[dict[Any, Any]]:
 
 
 def _pandas_values(series: Any) -> list[Any]:
-    values = [None if gap else value for value, gap in zip(series.tolist(), series.isna(), strict=True)]
+    values: list[Any] = [
+        None if gap else value for value, gap in zip(series.tolist(), series.isna(), strict=True)
+    ]
     if series.dtype.kind == "M":
         return [v.to_pydatetime() if hasattr(v, "nanosecond") and not v.nanosecond else v for v in values]
     if series.dtype.kind == "m":

@@ -20,7 +20,7 @@ _MOST_BYTES = 16 << 20
 class _Run(NamedTuple):
     """The records of one split."""
 
-    count: int
+    length: int
     size: int
     digest: str | None
     """None where it depends on code, which may change before a run."""
@@ -64,7 +64,7 @@ class MemorySource(Source):
             origin = digest_of("items", digest or os.urandom(16))
             is_last = index + 1 == len(self._held)
             splits.append(Split(origin, file.path, offset, run.size, "", "", (index,), is_last, "", run.data))
-            offset += run.count
+            offset += run.length
         return splits
 
     def read(self, split: Split, batch_size: int) -> Reading:
