@@ -29,7 +29,8 @@ def _batch(ids: list[bytes], records: list[bytes | None], after: list[Any]) -> B
 
 
 class RedisRunStore:
-    def __init__(self, client: redis.Redis) -> None:
+    def __init__(self, client: redis.Redis, max_runs: int = MAX_RUNS) -> None:
+        self._limits = max_runs, MAX_CHANGES
         self._script = client.register_script(files(__package__).joinpath("redis.lua").read_text())
 
     def _call(self, function: str, *arguments: Any) -> Any:
@@ -40,7 +41,7 @@ class RedisRunStore:
 
     def record(self, runs: Sequence[RunRecord]) -> Recorded:
         parts = [
-            Recorded(*self._call("record", MAX_RUNS, MAX_CHANGES, *chain.from_iterable(map(_row, batch))))
+            Recorded(*self._call("record", *self._limits, *chain.from_iterable(map(_row, batch))))
             for batch in batches(runs)
         ]
         return Recorded(sum(part.new for part in parts), parts[0].changes_before, parts[-1].changes_after)

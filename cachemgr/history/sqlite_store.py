@@ -45,8 +45,9 @@ def _last_change(db: Connection) -> tuple[int, int]:
 
 
 class SqliteRunStore:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, max_runs: int = MAX_RUNS) -> None:
         self._path = path
+        self._max_runs = max_runs
         self._database = Database(path, _create, precious=True)
 
     def record(self, runs: Sequence[RunRecord]) -> Recorded:
@@ -63,7 +64,7 @@ class SqliteRunStore:
             before = _last_change(db)[0]
             known = select_in(db, "SELECT id FROM runs WHERE id IN ({})", [*rows])
             db.executemany(statement, [(run_id, *row) for run_id, row in rows.items()])
-            db.execute("DELETE FROM runs WHERE rowid <= (SELECT max(rowid) FROM runs) - ?", (MAX_RUNS,))
+            db.execute("DELETE FROM runs WHERE rowid <= (SELECT max(rowid) FROM runs) - ?", [self._max_runs])
             return Recorded(len(rows) - len(known), before, _last_change(db)[0])
 
         return self._database.write(change)
