@@ -27,6 +27,7 @@ from cachemgr_client.runner.tally import Notice
 from cachemgr_client.settings import block_settings, settings_block
 from cachemgr_client.side_inputs import unobserved
 from cachemgr_client.side_inputs.observer import Observer
+from cachemgr_client.side_inputs.process import apply_effects, pass_outward
 from cachemgr_client.side_inputs.recording import report
 from cachemgr_client.side_inputs.threads import current
 
@@ -117,6 +118,8 @@ class Call:
                 return self._take(match, loaded[0])
 
     def _take(self, match: Match, value: Any) -> None:
+        if effects := match.item.notes.get("effects"):
+            apply_effects(effects)
         self._match, self._done, self._lineage, self.value = match, match.stop, match.lineage, value
 
     def claim(self, *, wait: bool) -> bool:
@@ -197,8 +200,8 @@ class Call:
         lineage = self._lineage
         raised = f"a call of {self._ops[-1].label} raised an exception"
         report(
-            (*lineage.side_inputs, *self.inputs.side_inputs),
-            (what for _, what in lineage.untracked),
+            (*pass_outward(lineage.side_inputs), *self.inputs.side_inputs),
+            (what for at, what in lineage.untracked if not self._ops[at].accepted),
             expires=lineage.expires,
             unstorable=self._always_runs if error is None else raised,
         )

@@ -35,7 +35,7 @@ class Preparation:
         self.causes = CallCauses(self, script)
         self.cacheable = 0 if settings.policy == "off" else job.cacheable
         self.prefixes = prefix_digests(job.operations)
-        self.untracked: dict[int, tuple[str, ...]] = {}
+        self.untracked: dict[int, Any] = {}
         self.recent = Recent(caches.memo)
         steps, digests = tuple(op.step for op in job.ops), tuple(each.fingerprint for each in job.operations)
         self.brief = Brief(_NO_SOURCE, steps, settings, job.name, digests, {}, {}, self.measurements.pace)

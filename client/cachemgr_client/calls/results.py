@@ -123,6 +123,8 @@ class Results:
         coding = perf_counter() - began
         self._recompute = min(self._recompute, coding)
         notes = {"form": form, "coding": coding, "whole": last and piece.length <= SMALL_RESULT_BYTES}
+        if self._bench.effects:
+            notes["effects"] = self._bench.effects  # type: ignore[assignment]
         publisher.add(Entry(self._origin, 0, op.index + 1, lineage, notes=notes), [piece], tally)
         publisher.flush(tally)
         unshared, publisher.unshared = publisher.unshared, []

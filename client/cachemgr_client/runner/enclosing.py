@@ -28,10 +28,11 @@ def tell_inputs(source: Source, memo: Memo | None) -> None:
 
 def tell_lineage(lineage: Lineage) -> None:
     if current.watches():
+        from cachemgr_client.side_inputs.process import pass_outward
         from cachemgr_client.side_inputs.recording import report
 
         report(
-            lineage.side_inputs,
+            pass_outward(lineage.side_inputs),
             (what for _, what in lineage.untracked),
             expires=lineage.expires,
             unstorable="it runs a job whose result could not be stored" if lineage.tainted else None,

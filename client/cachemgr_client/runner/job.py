@@ -51,6 +51,10 @@ class Op:
         return self.fingerprint.declared if self.fingerprint else ()
 
     @property
+    def accepted(self) -> bool:
+        return any(options.accepts_untracked for options in (self.options, *self.declared))
+
+    @property
     def obstacle(self) -> str | None:
         return self.fingerprint.obstacle if self.fingerprint else None
 

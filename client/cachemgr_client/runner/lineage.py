@@ -52,6 +52,7 @@ class Lineage:
     def notes(self, start: int, stop: int) -> dict[str, Any]:
         """What an item's own fields do not hold. Indexes count from the description's first operation."""
         notes: dict[str, Any] = {"seconds": [self.seconds.get(index, 0.0) for index in range(start, stop)]}
+        notes["observed"] = 2
         if self.untracked:
             notes["untracked"] = [[index - start, what] for index, what in sorted(self.untracked)]
         if self.skipped:

@@ -118,14 +118,25 @@ class Matcher:
         if changed := self._world.first_changed(item.side_inputs):
             return Rejection("side-input-changed", stop, changed.name)
         ttl = self._job.ttl(start, stop, self._settings.ttl)
-        if ttl is not None and item.notes.get("ttl", float("inf")) > ttl:
-            return Rejection("expired", stop, "the item was stored under a longer ttl, or none")
+        if ttl is not None and item.created + ttl <= time.time():
+            return Rejection("expired", stop, "the item is older than the ttl")
+        for index, what in sorted(Lineage.of(item, start).untracked):
+            if not self._job.ops[index].accepted and self._settings.ttl is None:
+                return Rejection("undeclared", stop, f"{self._job.ops[index].label} uses {what}")
+        if "observed" not in item.notes and not item.keep:
+            from cachemgr_client.side_inputs.process import may_rest_on_unobserved
+
+            for op in self._job.ops[start:stop]:
+                if op.fingerprint and not op.options.keep and may_rest_on_unobserved(op.function):
+                    return Rejection("not-stored", stop, "release 0.1 could not see all that it rests on")
         if item.foreign and item.notes.get("pickled") and not self._settings.allow_pickle:
             return Rejection("not-stored", stop, "the shared item is pickled, and allow_pickle is off")
         return None
 
     def _match(self, item: Item, tier: Tier, start: int, stop: int, *, decoded: bool) -> Match | Rejection:
         lineage = Lineage.of(item, start)
+        if (ttl := self._job.ttl(start, stop, self._settings.ttl)) is not None:
+            lineage.expire_by(item.created + ttl)
         pace = self._measurements.pace / float(item.notes["pace"])
         load = tier.read_link.seconds(item.size) + decoded * pace * float(item.notes.get("coding", 0.0))
         if not math.isfinite(load + pace * lineage.total_seconds):

@@ -85,10 +85,10 @@ def _uncacheable(op: Op, why: str) -> Notice:
 def untracked(job: Job, lineage: Lineage, cacheable: int) -> Iterator[Notice]:
     for index, what in sorted(lineage.untracked):
         op = job.ops[index]
-        if index < cacheable and not any(options.accepts_untracked for options in (op.options, *op.declared)):
+        if index < cacheable and not op.accepted:
             detail = (
-                f"{op.label} uses {what}, which the cache cannot track, so its stored results may be out of"
-                " date. Say what you want with cm.op: version, ttl, keep or volatile"
+                f"{op.label} uses {what}, which the cache cannot track, so its results are not reused. To"
+                ' reuse them, add @cm.op(ttl="1d") or @cm.op(keep=True); or say @cm.op(volatile=True)'
             )
             yield Notice(f"untracked {index}", detail, None, op.label, fatal_if_strict=True)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from cachemgr.cache import Memo
 from cachemgr.item import Item
@@ -16,12 +17,26 @@ from cachemgr_client.runner.recording import Recorder
 from cachemgr_client.runner.tally import Notice, Tally
 from cachemgr_client.runner.tasks import QUICK_SECONDS, Brief
 from cachemgr_client.runner.tiers import Tiers
-from cachemgr_client.side_inputs.code_scan import untracked_in_code
 from cachemgr_client.side_inputs.observer import Observer
+from cachemgr_client.side_inputs.process import CodeFacts, ProcessWatch, is_variation, scan_code
 
 # One slow split may only have been descheduled.
 _SLOW_IN_A_ROW = 2
 _WORK_PER_CHECK = 10
+
+
+class Watching:
+    def __init__(self, observer: Observer, facts: CodeFacts) -> None:
+        self.observer, self.process = observer, ProcessWatch(facts)
+        self.untracked = facts.untracked
+
+    def __enter__(self) -> None:
+        self.observer.__enter__()
+        self.process.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self.process.__exit__(*error)
+        self.observer.__exit__(*error)
 
 
 class Workbench:
@@ -39,7 +54,8 @@ class Workbench:
         """By the first operation to run: the seconds that getting a record took on the last split."""
         self.unloaded = {op.index for op in job.ops if op.fingerprint and op.fingerprint.memos}
         """The operations that have a memo, which they have yet to fill in this process."""
-        self.untracked: dict[int, tuple[str, ...]] = {}
+        self.untracked: dict[int, CodeFacts] = {}
+        self.effects: list[object] | None = None
         self._mutated: tuple[int, str] | None = None
         self.next_resumes: int | None = None
         """The `stop` of the next task's match, or 0. None unless that task directly follows in this unit."""
@@ -66,7 +82,7 @@ class Workbench:
         *,
         given: Iterable[Fingerprint] = (),
         kind: type[Observer] = Observer,
-    ) -> Observer | None:
+    ) -> Any:
         """`given` is the code among a call's arguments."""
         if op.fingerprint is None or self.brief.settings.policy == "off":
             return None
@@ -75,9 +91,11 @@ class Workbench:
         reached = [*(found for found in earlier if found.defines_methods), *given, op.fingerprint]
         memos = {id(memo): memo for found in reached for memo in found.memos}
         holders = {code: keeps for found in reached for code, keeps in found.holders.items()}
-        return kind(memos.values(), exempt, self.memo, holders)
+        if op.index not in self.untracked:
+            self.untracked[op.index] = scan_code(op.function, accepted=op.accepted)
+        return Watching(kind(memos.values(), exempt, self.memo, holders), self.untracked[op.index])
 
-    def lineage(self, op: Op, observer: Observer | None, seconds: float) -> Lineage:
+    def lineage(self, op: Op, observer: Any, seconds: float) -> Lineage:
         """What running this operation once adds to a result's lineage."""
         lineage = Lineage({op.index: seconds}, frozenset(self.brief.declared.get(op.index, ())))
         for ttl in (op.options.ttl, self.brief.settings.ttl):
@@ -88,11 +106,16 @@ class Workbench:
                 lineage, op, "a worker's Python, packages or code differ from the driver's", warns=True
             )
         if observer is not None:
-            observed = observer.finish()
+            observed = observer.observer.finish()
+            used = observer.process.finish()
+            self.effects = used.effects
             lineage.side_inputs |= frozenset(observed.side_inputs)
-            if op.index not in self.untracked:
-                self.untracked[op.index] = untracked_in_code(op.function)
-            untracked = (*observed.untracked, *self.untracked[op.index])
+            untracked = (*observed.untracked, *observer.untracked, *used.untracked)
+            lineage.side_inputs |= {s for s in used.side_inputs if not (untracked and is_variation(s))}
+            if used.draws and used.effects and op.step.kind != "cached":
+                self._mutated = op.index, "a shared generator"
+            if used.unstable:
+                self._taint(lineage, op, f"{used.unstable} changed while it ran", warns=False)
             lineage.untracked = frozenset((op.index, what) for what in untracked)
             lineage.expire_by(observed.expires)
             if observed.unstable:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from cachemgr.cache import Memo
 from cachemgr.digests import digest_of
 from cachemgr_client.file_digests import digest_file
-from cachemgr_client.side_inputs import file_probes, patterns
+from cachemgr_client.side_inputs import ambient, file_probes, patterns
 from cachemgr_client.side_inputs.places import is_virtual
 
 FILE = "file"  # its content
@@ -35,6 +35,8 @@ def probe(kind: str, name: str, memo: Memo | None) -> str | None:
             state = _contents(name, memo)
         elif kind in file_probes.PROBES:
             state = _or_absent(lambda path: file_probes.PROBES[kind](path, memo), name)
+        elif kind in ambient.KINDS:
+            state = ambient.look(kind, name)
         elif kind in _PROBES:
             state = _or_absent(_PROBES[kind], name)
         else:

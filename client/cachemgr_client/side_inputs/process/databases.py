@@ -1,0 +1,167 @@
+"""Reads the SQL that a step gives to DuckDB, SQLite and Polars, for the clock, chance, and tables in memory."""
+
+import functools
+import re
+import sys
+from types import FrameType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from cachemgr_client.side_inputs import ambient, callers
+from cachemgr_client.side_inputs.ambient import sql, tables
+from cachemgr_client.side_inputs.process.notes import Notes, entered, listening, note_table, note_untracked
+from cachemgr_client.side_inputs.process.taps import tap_for_good, taps
+from cachemgr_client.side_inputs.threads import current, unobserved
+
+_RUN_SQL = ("execute", "executemany", "sql", "query", "from_query", "table", "view")
+_CHANGE = ("register", "unregister", "append")
+_TAKE_EXPRESSIONS = ("filter", "project", "select", "aggregate", "order", "query", "join", "with_columns")
+_CALL = compile("_cachemgr[0](*_cachemgr[1], **_cachemgr[2])", __file__, "eval")
+
+_makers: WeakKeyDictionary[Any, Notes] = WeakKeyDictionary()
+"""The connections that hold only what steps and loaders put there, and during which watch each was made."""
+
+
+def _as_from(caller: FrameType, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """DuckDB and Polars look for a table among the variables of whoever calls them."""
+    return eval(_CALL, caller.f_globals, {**caller.f_locals, "_cachemgr": (function, args, keywords)})
+
+
+def _note_varying(text: object) -> None:
+    if isinstance(text, str) and (varying := sql.varying(text)):
+        note_untracked(varying.describe())
+
+
+def _note_variables(names: set[str], caller: FrameType) -> list[str]:
+    """A local variable is the step's own work."""
+    namespace, module = caller.f_globals, str(caller.f_globals.get("__name__"))
+    local = () if caller.f_locals is namespace else caller.f_locals
+    found = [name for name in names if name not in local and tables.is_table(namespace.get(name))]
+    for name in found:
+        if getattr(sys.modules.get(module), name, None) is namespace[name]:
+            note_table(ambient.VARIABLE, name if module == "__main__" else f"{module}.{name}")
+        else:
+            note_untracked(f"{name}, which SQL names and which is in no module")
+    return found
+
+
+def polars_sql(original: Any, /, *args: Any, **keywords: Any) -> Any:
+    caller = sys._getframe(2)
+    if listening():
+        _note_variables(sql.names_in(str(args[0] if args else keywords.get("query"))), caller)
+    return _as_from(caller, original, args, keywords)
+
+
+def tap_duckdb(duckdb: Any) -> None:
+    for name in (*_RUN_SQL, *_CHANGE):
+        tap_for_good(duckdb.DuckDBPyConnection, name, functools.partial(_statement, name, True))
+        taps.while_entered(duckdb, name, functools.partial(_statement, name, False))
+    for name in ("cursor", "duplicate"):
+        tap_for_good(duckdb.DuckDBPyConnection, name, _cursor)
+    for name in (*_TAKE_EXPRESSIONS, "sample"):
+        tap_for_good(duckdb.DuckDBPyRelation, name, functools.partial(_expressions, name))
+    taps.while_entered(duckdb, "connect", _connect)
+    taps.while_entered(duckdb, "SQLExpression", functools.partial(_expressions, "SQLExpression"))
+
+
+def _connect(original: Any, /, *args: Any, **keywords: Any) -> Any:
+    connection = original(*args, **keywords)
+    database = str(args[0] if args else keywords.get("database", ""))
+    if (every := listening()) and not re.match(":default:|:memory:.", database):
+        _makers[connection] = every[-1]
+    return connection
+
+
+def _cursor(original: Any, connection: Any, /, *args: Any, **keywords: Any) -> Any:
+    cursor = original(connection, *args, **keywords)
+    if connection in _makers:
+        _makers[cursor] = _makers[connection]
+    return cursor
+
+
+def _expressions(name: str, original: Any, /, *args: Any, **keywords: Any) -> Any:
+    if listening():
+        if name == "sample" and keywords.get("seed") is None:
+            note_untracked("unseeded randomness (DuckDB's sample)")
+        for text in (*args, *keywords.values()):
+            _note_varying(text)
+    return _as_from(sys._getframe(2), original, args, keywords)
+
+
+def _statement(name: str, is_method: bool, original: Any, /, *args: Any, **keywords: Any) -> Any:
+    caller = sys._getframe(2)
+    inside = caller.f_code is _CALL or str(caller.f_globals.get("__name__")).startswith("duckdb")
+    if not (inside or current.muted):
+        given = args[is_method:] or [keywords.get(key) for key in ("query", "table_name") if key in keywords]
+        text = getattr(given[0], "query", given[0]) if given else None
+        connection = args[0] if is_method else keywords.get("connection") or tables.default_connection()
+        if isinstance(text, str) and (entered or connection in _makers):
+            _read_statement(connection, name, text, caller)
+    return _as_from(caller, original, args, keywords)
+
+
+def _read_statement(connection: Any, method: str, text: str, caller: FrameType) -> None:
+    changes = method in _CHANGE or sql.changes_something(text)
+    if not (every := listening()):
+        if changes:
+            del _makers[connection]
+        return
+    notes = every[-1]
+    names = set() if method in _CHANGE else sql.names_in(text)
+    _note_varying(text)
+    variables = _note_variables(names, caller)
+    is_default = connection not in _makers and connection is tables.default_connection()
+    entries = _catalog(notes, connection, macros=is_default and "(" in text)
+    if not (is_default or connection in _makers or any(entry.holds_rows for entry in entries)):
+        _makers[connection] = notes  # it was opened by a name that has no tap
+    own = _makers.get(connection) in entered
+    if changes and not own and (is_default or method not in _CHANGE):
+        note_untracked("a change to a DuckDB connection that outlives the call")
+        _makers.pop(connection, None)
+        return
+    named = _named(entries, names, caller)
+    if is_default:
+        for name in (*named, *map(str.lower, variables), tables.SETTINGS):
+            note_table(ambient.TABLE, name)
+    elif connection not in _makers and any(entry.holds_rows for entry in named.values()):
+        note_untracked("a table in the memory of a DuckDB connection that was filled earlier")
+
+
+def _catalog(notes: Notes, connection: Any, *, macros: bool) -> list[tables.Entry]:
+    known = notes.memory.setdefault("catalogs", WeakKeyDictionary()).setdefault(connection, {})
+    if macros not in known:
+        try:
+            with unobserved():
+                known[macros] = tables.catalog(connection, macros=macros)
+        except Exception:  # closed, or in a failed transaction, which the statement itself will say
+            return []
+    entries: list[tables.Entry] = known[macros]
+    return entries
+
+
+def _named(entries: list[tables.Entry], names: set[str], caller: FrameType) -> dict[str, tables.Entry]:
+    """What the names mean, and in turn what those views and macros name."""
+    named: dict[str, tables.Entry] = {}
+    wanted = {name.lower() for name in names}
+    while new := [each for each in entries if each.name.lower() in wanted and each not in named.values()]:
+        entries = [each for each in entries if each not in new]
+        for entry in new:
+            named[entry.name.lower() + "()" * (entry.kind == "macro")] = entry
+            if not entry.holds_rows:
+                inner = sql.names_in(entry.definition or "")
+                _note_varying(entry.definition)
+                _note_variables(inner, caller)
+                wanted |= {name.lower() for name in inner}
+    return named
+
+
+def tap_sqlite(sqlite3: Any) -> None:
+    for module in (sqlite3, sqlite3.dbapi2):
+        taps.while_entered(module, "connect", _connect_sqlite)
+
+
+def _connect_sqlite(original: Any, /, *args: Any, **keywords: Any) -> Any:
+    connection = original(*args, **keywords)
+    if listening() and not callers.is_own(sys._getframe(2).f_code.co_filename):
+        connection.set_trace_callback(_note_varying)
+    return connection

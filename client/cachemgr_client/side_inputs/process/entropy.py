@@ -1,0 +1,89 @@
+"""Chance that comes from the operating system: a generator whose seed turns out to be None, or a library's id."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from cachemgr_client.side_inputs import callers
+from cachemgr_client.side_inputs.ambient.generators import PYTHON
+from cachemgr_client.side_inputs.process.notes import doubt, listening, note_untracked
+from cachemgr_client.side_inputs.threads import unobserved
+
+# These draw names for files, tasks, messages and connections, and never for what they return.
+_HOUSEKEEPERS = frozenset(
+    """tempfile multiprocessing concurrent logging copy asyncio joblib loky dask distributed fsspec duckdb
+    pyarrow polars pandas matplotlib ipykernel jupyter_client IPython ipywidgets comm zmq tqdm rich loguru
+    filelock huggingface_hub datasets numba sentry_sdk opentelemetry tenacity backoff stamina""".split()  # noqa: SIM905
+)
+_PLUMBING = frozenset({"random", "secrets", "uuid"})
+
+
+def _drawer(frame: FrameType | None, call: str) -> str | None:
+    """The call to name, or None where the chance is not the step's concern or the scan has judged it."""
+    every = listening()
+    for at in callers.outward(frame) if every else ():
+        code, module = at.f_code, str(at.f_globals.get("__name__"))
+        package = module.partition(".")[0]
+        if callers.is_users(code.co_filename):
+            line = code.co_filename, at.f_lineno
+            return None if line in every[-1].facts.judged else f"unseeded randomness ({call})"
+        if callers.is_own(code.co_filename) and not module.startswith(__package__):
+            return f"unseeded randomness ({call})" if at is not frame else None
+        if callers.is_import(at) or package in _HOUSEKEEPERS or module == "numpy.random._pickle":
+            return None
+        if not (callers.is_own(code.co_filename) or code.co_name.startswith(("_", "<"))):
+            call = f"{package}.{code.co_name}"
+    return None
+
+
+def _note(call: str) -> None:
+    if what := _drawer(sys._getframe(3), call):
+        note_untracked(what)
+
+
+def urandom(original: Any, size: int, /) -> Any:
+    _note("os.urandom")
+    return original(size)
+
+
+def new_generator(original: Any, self: Any, x: Any = None) -> None:
+    if x is None and type(self).__name__ != "SystemRandom":
+        _note("random.Random")
+    original(self, x)
+
+
+def seed(original: Any, a: Any = None, version: int = 2) -> None:
+    original(a, version)
+    if a is None:
+        _note("random.seed")
+    else:
+        for notes in listening():
+            notes.seeded.add(PYTHON.name)
+
+
+class _Provisional(int):
+    """`RandomState(7)` asks for entropy too, and drops it before it returns. `RandomState(None)` keeps it."""
+
+    place: tuple[int, int]
+    doubt: list[str]
+
+    def __del__(self, frame_at: Any = sys._getframe) -> None:
+        frame = frame_at().f_back
+        if frame and (id(frame), frame.f_lasti) == self.place:
+            self.doubt.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+def numpy_entropy(original: Any, bits: int) -> int:
+    caller = sys._getframe(2)
+    what = _drawer(caller, "a NumPy generator")
+    with unobserved():
+        entropy: int = original(bits)
+    if what and "RandomState" in caller.f_code.co_names:
+        entropy = _Provisional(entropy)
+        entropy.place, entropy.doubt = (id(caller), caller.f_lasti), doubt(what)
+    elif what:
+        note_untracked(what)
+    return entropy

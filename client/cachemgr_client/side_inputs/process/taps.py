@@ -1,0 +1,106 @@
+"""Puts taps on libraries' functions: at once on those that are loaded, and on the others as they load."""
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Tap = Callable[..., Any]
+"""Called with the original function, and then with that function's arguments."""
+
+
+def _tapped(original: Any, tap: Tap) -> Any:
+    @functools.wraps(original)
+    def tapped(*args: Any, **keywords: Any) -> Any:
+        return tap(original, *args, **keywords)
+
+    return tapped
+
+
+def tap_for_good(owner: Any, name: str, tap: Tap) -> None:
+    """For a method or a private function, which the user's code does not hold by name."""
+    if (original := getattr(owner, name, None)) is not None:
+        setattr(owner, name, _tapped(original, tap))
+
+
+class _Taps:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._users = 0
+        self._installed = False
+        self._waiting: dict[str, Callable[[Any], None]] = {}
+        self._swaps: list[tuple[dict[str, Any], str, Any, Any]] = []
+
+    def enter(self, install: Callable[[], None]) -> None:
+        with self._lock:
+            if not self._installed:
+                self._installed = True
+                sys.meta_path.insert(0, self)
+                install()
+            self._users += 1
+            if self._users == 1:
+                for namespace, name, original, tapped in self._swaps:
+                    if namespace[name] is original:
+                        namespace[name] = tapped
+
+    def leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                for namespace, name, original, tapped in self._swaps:
+                    if namespace[name] is tapped:
+                        namespace[name] = original
+
+    def while_entered(self, module: ModuleType, name: str, tap: Tap) -> None:
+        """For a module's public function. One that a script imported by name would change its fingerprint."""
+        if (original := vars(module).get(name)) is not None:
+            with self._lock:
+                self._swaps.append((vars(module), name, original, tapped := _tapped(original, tap)))
+                if self._users:
+                    setattr(module, name, tapped)
+
+    def when_loaded(self, module: str, install: Callable[[Any], None]) -> None:
+        if sys.modules.get(module):
+            install(sys.modules[module])
+        else:
+            self._waiting[module] = install
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self._waiting:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader, self._loaded)  # type: ignore[assignment]
+        return spec
+
+    def _loaded(self, module: ModuleType) -> None:
+        if install := self._waiting.pop(module.__name__, None):
+            install(module)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+
+class _Loader:
+    def __init__(self, loader: Any, loaded: Callable[[ModuleType], None]) -> None:
+        self._loader, self._loaded = loader, loaded
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._loaded(module)
+
+
+taps = _Taps()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=taps.after_fork)

@@ -1,0 +1,156 @@
+"""What one step's calls take from the process, and leave changed in it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from cachemgr.item import SideInput
+from cachemgr_client.side_inputs import ambient
+from cachemgr_client.side_inputs.ambient import settings
+from cachemgr_client.side_inputs.ambient.generators import SHARED, State
+from cachemgr_client.side_inputs.process import effects, libraries
+from cachemgr_client.side_inputs.process.notes import Notes, entered, nested
+from cachemgr_client.side_inputs.process.taps import taps
+from cachemgr_client.side_inputs.scan import CodeFacts
+from cachemgr_client.side_inputs.threads import unobserved
+
+
+@dataclass(frozen=True)
+class ProcessUse:
+    side_inputs: tuple[SideInput, ...] = ()
+    untracked: tuple[str, ...] = ()
+    """What was found only as it ran."""
+    effects: list[Any] | None = None
+    """For `apply_effects`, on a hit."""
+    unstable: str | None = None
+    """A side input that something else changed meanwhile, so that nothing may be stored."""
+    draws: bool = False
+    """It went on from where a shared generator stood, so the order and the process of its calls matter."""
+
+
+_NOTHING = ProcessUse()
+
+
+@dataclass
+class _Move:
+    before: State
+    after: State
+    alone: bool
+    """Nothing else has moved the generator since the watch was first entered."""
+
+
+class ProcessWatch:
+    """Entered around each stretch of the user's code, any number of times."""
+
+    def __init__(self, facts: CodeFacts) -> None:
+        self._facts = facts
+        self._notes = Notes(facts)
+        self._first: dict[str, State] | None = None
+        self._moves: dict[str, _Move] = {}
+        self._left: dict[str, Any] = {}
+        """By setting: its value when the watch was last left."""
+
+    def __enter__(self) -> Self:
+        notes = self._notes
+        taps.enter(libraries.install)
+        notes.states = {name: state for name, shared in SHARED.items() if (state := shared.state())}
+        if self._first is None:
+            self._first = notes.states
+            for name in (*self._facts.may_set, *self._facts.settings_used):
+                notes.remember(name)
+        enclosing = nested.get()
+        entered.append(notes)
+        if len(entered) > len(enclosing) + 1:
+            for each in tuple(entered):
+                each.crowded |= each not in enclosing
+        nested.set((*enclosing, notes))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        notes = self._notes
+        entered.remove(notes)
+        nested.set(tuple([each for each in nested.get() if each is not notes]))
+        taps.leave()
+        for name, before in notes.states.items():
+            after = SHARED[name].state() or before
+            if after != before or name in notes.seeded or name in self._facts.rewinds:
+                self._moved(name, before, after)
+        if notes.earlier:
+            with unobserved():
+                self._left = {name: settings.setting(name).read() for name in tuple(notes.earlier)}
+
+    def _moved(self, name: str, before: State, after: State) -> None:
+        if move := self._moves.get(name):
+            move.alone, move.after = move.alone and move.after == before, after
+        else:
+            self._moves[name] = _Move(before, after, (self._first or {}).get(name, before) == before)
+        if self._facts.accepted:  # and so for the steps that call it
+            for outer in nested.get():
+                if outer.states.get(name) == before:
+                    outer.states = outer.states | {name: after}
+
+    def finish(self) -> ProcessUse:
+        notes = self._notes
+        if not (self._moves or notes.earlier or notes.untracked or notes.doubts or notes.side_inputs):
+            return _NOTHING
+        account = _Account(notes)
+        with unobserved():
+            for name, move in self._moves.items():
+                account.add_generator(name, move)
+            for name in self._facts.settings_used | self._left.keys():
+                if name in notes.earlier:
+                    account.add_setting(name, notes.earlier[name], self._left.get(name, notes.earlier[name]))
+        return ProcessUse(
+            tuple(sorted(account.side_inputs)),
+            tuple(sorted(account.untracked)),
+            sorted(account.effects) or None,
+            account.unstable,
+            account.draws,
+        )
+
+
+class _Account:
+    def __init__(self, notes: Notes) -> None:
+        self._notes, self._facts = notes, notes.facts
+        self.side_inputs = list(notes.side_inputs.values())
+        self.untracked = notes.untracked.union(*notes.doubts)
+        self.effects: list[Any] = []
+        self.unstable: str | None = None
+        self.draws = False
+
+    def add_generator(self, name: str, move: _Move) -> None:
+        facts, shared, crowded = self._facts, SHARED[name], self._notes.crowded
+        seeded_before = shared.is_seeded(move.before)
+        may_be_own = name in facts.seeds_always or (name in facts.seeds_first and not seeded_before)
+        own = may_be_own and (name in self._notes.seeded or shared.shows_a_seed(move.after))
+        if name in facts.jitter and not own and (not seeded_before or crowded or facts.accepted):
+            return
+        self.draws |= not own
+        if own:
+            shared.known_seeded = True
+        if not (own or seeded_before):
+            self.untracked.add(f"unseeded randomness (the shared generator of {name})")
+        elif facts.accepted and (crowded or not own):
+            self.untracked.add(f"the shared generator of {name}")
+        else:
+            self.effects.append(effects.of_generator(name, move.after))
+            if not own:
+                self.side_inputs.append(ambient.side_input(ambient.GENERATOR, name, move.before.plain))
+            if crowded or not (own or move.alone):
+                self.unstable = f"the shared generator of {name}"
+
+    def add_setting(self, name: str, before: Any, after: Any) -> None:
+        if name == ambient.TODAY and self._facts.accepted:
+            self.untracked.add(name)
+            return
+        changed = before != after
+        try:
+            if changed or name in self._facts.settings_used:
+                self.side_inputs.append(ambient.side_input(ambient.SETTING, name, settings.summary(before)))
+        except ValueError:
+            self.untracked.add(name)
+        if changed and (name == ambient.TODAY or self._notes.crowded) and not self._facts.accepted:
+            self.unstable = name
+        elif changed and (effect := effects.of_setting(name, after)):
+            self.effects.append(effect)
+        elif changed:
+            self.untracked.add(f"a change to {name}")
