@@ -23,7 +23,9 @@ ENV = "env"  # a variable's value
 ENV_NAMES = "env-names"  # which variables there are
 CWD = "cwd"
 
-PATH_KINDS = frozenset({FILE, FILES, GLOB, LISTING, EXISTS, LINK, SIZE, STATUS, ACCESS}) | file_probes.PATH_KINDS
+PATH_KINDS = (
+    frozenset({FILE, FILES, GLOB, LISTING, EXISTS, LINK, SIZE, STATUS, ACCESS}) | file_probes.PATH_KINDS
+)
 
 
 def probe(kind: str, name: str, memo: Memo | None) -> str | None:

@@ -16,7 +16,12 @@ def look(kind: str, name: str) -> object:
     """Raises ValueError where there is no telling."""
     from cachemgr_client.side_inputs.ambient import generators, settings, tables
 
-    readers = {GENERATOR: generators.look, SETTING: settings.look, VARIABLE: tables.variable, TABLE: tables.table}
+    readers = {
+        GENERATOR: generators.look,
+        SETTING: settings.look,
+        VARIABLE: tables.variable,
+        TABLE: tables.table,
+    }
     return readers[kind](name)
 
 

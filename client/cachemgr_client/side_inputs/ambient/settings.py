@@ -140,7 +140,8 @@ _SETTINGS = {
     "the host's name": Setting(_host),
     "sys.argv": Setting(lambda: list(sys.argv)),
     NUMPY_PRINTING: Setting(
-        _loaded("numpy", lambda numpy: _changed(numpy.get_printoptions(), _NUMPY_DEFAULTS)), _set_numpy_printing
+        _loaded("numpy", lambda numpy: _changed(numpy.get_printoptions(), _NUMPY_DEFAULTS)),
+        _set_numpy_printing,
     ),
     "NumPy's error handling": Setting(_loaded("numpy", _numpy_errors)),
     POLARS_DISPLAY: Setting(_polars_display, _set_polars_display),

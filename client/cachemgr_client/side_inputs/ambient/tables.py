@@ -83,8 +83,12 @@ def table(name: str) -> object:
 def _state(connection: Any, entry: Entry) -> list[Any]:
     if not entry.holds_rows:
         return list(entry)
-    path = ".".join('"{}"'.format(part.replace('"', '""')) for part in (entry.database, entry.schema, entry.name))
+    path = ".".join(
+        '"{}"'.format(part.replace('"', '""')) for part in (entry.database, entry.schema, entry.name)
+    )
     columns = connection.sql(f"describe {path}").fetchall()
     rows = f"select row_number() over () as position, to_json(_row)::varchar as text from {path} as _row"
-    content = connection.sql(f"select count(*), bit_xor(md5_number(position || text)) from ({rows})").fetchall()
+    content = connection.sql(
+        f"select count(*), bit_xor(md5_number(position || text)) from ({rows})"
+    ).fetchall()
     return [entry.database, entry.schema, repr(columns), repr(content)]

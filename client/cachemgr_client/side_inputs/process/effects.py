@@ -36,7 +36,9 @@ def apply_effects(effects: Any) -> None:
         except Exception as error:  # each library has its own way to refuse a value
             for write, value in reversed(undo):
                 write(value)
-            raise ValueError(f"the changes that it makes to the process cannot be repeated: {error}") from None
+            raise ValueError(
+                f"the changes that it makes to the process cannot be repeated: {error}"
+            ) from None
 
 
 def _apply(effect: Any, undo: list[Any]) -> None:

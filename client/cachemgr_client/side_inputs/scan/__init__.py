@@ -139,7 +139,17 @@ def may_rest_on_unobserved(function: Any) -> bool:
     with unobserved():
         reach = reach_of(function)
     unloaded = {name for name in rules.NATIVE_READERS if reach.names(name)}
-    if (reach.libraries | unloaded) - (sys.stdlib_module_names - rules.UNOBSERVED_STANDARD) - rules.SEEN_WHOLE:
+    if (
+        (reach.libraries | unloaded)
+        - (sys.stdlib_module_names - rules.UNOBSERVED_STANDARD)
+        - rules.SEEN_WHOLE
+    ):
         return True
     facts = scan_code(function, accepted=False)
-    return bool(facts.untracked or facts.settings_used or facts.draws or facts.seeds_first or reach.words & rules.UNSEEN)
+    return bool(
+        facts.untracked
+        or facts.settings_used
+        or facts.draws
+        or facts.seeds_first
+        or reach.words & rules.UNSEEN
+    )

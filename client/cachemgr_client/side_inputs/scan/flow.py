@@ -186,7 +186,9 @@ class Flow(LibraryCalls):
                 return self._of_instance(thing, name)
             case Super(Instance(cls) as receiver):
                 members = [self._bound(each, receiver, cls) for each in _definitions(cls.thing, name)]
-                return joined([*members, one(Unknown(name)) if things.has_library_base(cls.thing) else NOTHING])
+                return joined(
+                    [*members, one(Unknown(name)) if things.has_library_base(cls.thing) else NOTHING]
+                )
             case Live(thing=held) if issubclass(type(held), types.ModuleType):
                 if name not in vars(held) and (inner := sys.modules.get(f"{held.__name__}.{name}")):
                     return heap.value_of(inner)
@@ -229,7 +231,9 @@ class Flow(LibraryCalls):
         value = heap.value_of(member)
         if instance and callable(member) and hasattr(kind, "__get__"):
             return Value(frozenset(Method(each, instance) for each in value.things))
-        return value.tainted(heap.depends(value)) if hasattr(kind, "__get__") and not callable(member) else value
+        return (
+            value.tainted(heap.depends(value)) if hasattr(kind, "__get__") and not callable(member) else value
+        )
 
 
 def _definitions(cls: type, name: str) -> list[Any]:

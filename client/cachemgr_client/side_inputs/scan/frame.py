@@ -279,7 +279,9 @@ class Frame:
             self._yielded = self._yielded.join(NOTHING if awaits else stack[-1].tainted(self._control))
             stack[-1] = UNKNOWN
         elif name in ("RETURN_VALUE", "RETURN_CONST"):
-            value = stack.pop() if name == "RETURN_VALUE" else heap.constant(self._step.argval, self._function)
+            value = (
+                stack.pop() if name == "RETURN_VALUE" else heap.constant(self._step.argval, self._function)
+            )
             self._returned = self._returned.join(value.tainted(self._control))
             self._seeded_at_ends.append(self._calls.seeded)
         elif name in ("RAISE_VARARGS", "STORE_NAME", "DELETE_NAME"):

@@ -22,7 +22,6 @@ from cachemgr_client.side_inputs.scan.values import (
 )
 
 
-
 class LibraryCalls:
     def __init__(self, heap: Heap) -> None:
         self.heap = heap
@@ -50,7 +49,9 @@ class LibraryCalls:
         if method in ("__enter__", "__aenter__") and is_sink(Library(name)):
             return one(Library(name.rpartition(".")[0]))
         if rules.PASSES_ON.fullmatch(name):
-            iterated = joined(arguments.positional[: None if method == "zip" else 1]) if arguments[0] else given
+            iterated = (
+                joined(arguments.positional[: None if method == "zip" else 1]) if arguments[0] else given
+            )
             container = Container(site.key)
             nested = [one(container)] if method in ("zip", "enumerate") else []
             shown = one(Library(f"{name}()")) if is_sink(Library(name)) else Value()

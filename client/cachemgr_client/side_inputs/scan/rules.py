@@ -98,7 +98,9 @@ SHARED_DRAW = re.compile(
     r"(?P<generator>(numpy\.)?random)\.(?!mtrand|bit_generator)[a-z]\w*"
     r"|torch\.(random\.)?(manual_seed|rand\w*|multinomial|bernoulli|normal|poisson)"
 )
-SEEDS_ALL = re.compile(r"(transformers|accelerate|(pytorch_)?lightning|keras)\b.*\.(set_\w*seed|seed_everything)")
+SEEDS_ALL = re.compile(
+    r"(transformers|accelerate|(pytorch_)?lightning|keras)\b.*\.(set_\w*seed|seed_everything)"
+)
 
 ALIASES = {"posix": "os", "nt": "os", "_socket": "socket", "_datetime": "datetime", "_io": "io"}
 
@@ -109,7 +111,7 @@ def spellings(name: str) -> list[str]:
     package = ALIASES.get(package, package)
     if package == "numpy" and path[:1] == ["random"]:
         return [f"numpy.random.{path[-1]}"] if "()" not in name else []
-    shortest = 1 if len(path) < 2 or path[-2].islower() and "()" not in path[-2] else 2
+    shortest = 1 if len(path) < 2 or (path[-2].islower() and "()" not in path[-2]) else 2
     return [".".join((package, *path[-size:])) for size in (2, 1) if size >= shortest]
 
 
@@ -131,7 +133,9 @@ BUILDS_A_CONTAINER = re.compile(
     r"builtins\.(list|dict|set|tuple)|collections\.(deque|defaultdict|Counter|OrderedDict)"
     r"|types\.SimpleNamespace"
 )
-PASSES_ON = re.compile(r"builtins\.(enumerate|zip|reversed|iter)|tqdm\.(.*\.)?\w*tqdm\w*|rich\.progress\.track")
+PASSES_ON = re.compile(
+    r"builtins\.(enumerate|zip|reversed|iter)|tqdm\.(.*\.)?\w*tqdm\w*|rich\.progress\.track"
+)
 
 # Where the result of one of these is used, it is all that the call gives.
 PURE = re.compile(
@@ -143,7 +147,9 @@ PURE_METHODS = frozenset(
 ) | frozenset("get items keys values copy decode mean sum min max round std item tolist".split())  # noqa: SIM905
 
 CONTEXT_METHODS = frozenset({"__enter__", "__exit__", "__aenter__", "__aexit__"})
-CONTAINER_METHODS = frozenset(name for kind in (list, dict, set, deque) for name in dir(kind)) | CONTEXT_METHODS
+CONTAINER_METHODS = (
+    frozenset(name for kind in (list, dict, set, deque) for name in dir(kind)) | CONTEXT_METHODS
+)
 
 RUNS_SQL = frozenset({"execute", "executemany", "executescript", "read_sql", "read_sql_query"})
 _STATEMENTS = ("select", "with", "insert", "update", "delete", "create", "values")
@@ -177,7 +183,9 @@ MAY_DRAW = frozenset({"sample", "rvs", "fit", "fit_transform", "fit_predict"})
 DRAW_FROM_NUMPY = frozenset({"sklearn", "scipy", "statsmodels"})
 
 # What release 0.1 saw whole, and what it did not.
-SEEN_WHOLE = frozenset({"cachemgr_client", "tqdm", "loguru", "structlog", "yaml", "pydantic", "attr", "attrs"})
+SEEN_WHOLE = frozenset(
+    {"cachemgr_client", "tqdm", "loguru", "structlog", "yaml", "pydantic", "attr", "attrs"}
+)
 NATIVE_READERS = frozenset(
     """numpy pandas polars pyarrow duckdb cv2 h5py lxml sklearn scipy torch psycopg psycopg2 netCDF4 xarray
     rasterio fitz pymupdf soundfile dask sqlite3""".split()  # noqa: SIM905
