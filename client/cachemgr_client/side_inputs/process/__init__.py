@@ -1,6 +1,6 @@
 """The clock, chance and the state of the process, as a step depends on them.
 
-`scan_code` reads a step once. A `ProcessWatch` around each stretch of its code adds what only shows as it runs.
+`scan_code` reads a step once. A `ProcessWatch` around each stretch of its code adds what shows as it runs.
 """
 
 from cachemgr_client.side_inputs.ambient import is_variation

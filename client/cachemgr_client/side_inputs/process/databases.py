@@ -1,4 +1,4 @@
-"""Reads the SQL that a step gives to DuckDB, SQLite and Polars, for the clock, chance, and tables in memory."""
+"""Reads the SQL that a step gives to DuckDB, SQLite and Polars, for the clock, chance and tables."""
 
 import functools
 import re

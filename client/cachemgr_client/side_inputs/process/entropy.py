@@ -1,4 +1,4 @@
-"""Chance that comes from the operating system: a generator whose seed turns out to be None, or a library's id."""
+"""Chance from the operating system: a generator whose seed turns out to be None, or a library's id."""
 
 import sys
 from types import FrameType

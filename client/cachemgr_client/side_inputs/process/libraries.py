@@ -104,9 +104,9 @@ def _polars_draws(original: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def _completes_a_date(original: Any, parser: Any, parsed: Any, default: Any) -> Any:
     """dateutil takes what a text leaves out, as a log's line does the year, from today."""
-    if None in (parsed.year, parsed.month, parsed.day) and listening():
-        if default.timetuple()[:3] == datetime.date.today().timetuple()[:3]:
-            note_setting(ambient.TODAY)
+    partial = None in (parsed.year, parsed.month, parsed.day)
+    if partial and default.timetuple()[:3] == datetime.date.today().timetuple()[:3]:
+        note_setting(ambient.TODAY)
     return original(parser, parsed, default)
 
 
