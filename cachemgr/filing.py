@@ -1,6 +1,7 @@
 """From items to index entries: for new items, and for the files of a lost index."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from cachemgr.description import Operation, description_key, prefix_digests
@@ -74,11 +75,16 @@ class StoredItems:
         return self._store.size(file) is not None
 
     def filings(self) -> Iterator[Filing]:
+        """A writer that was killed may have left the file that it had replaced. The later one counts."""
         filer = Filer(EvictionPolicy(), clock=0.0)
+        for _, files in groupby(self._whole_files(), key=lambda found: found[0].key):
+            yield filer.filing(*max(files, key=lambda found: (found[0].created, found[0].keep)))
+
+    def _whole_files(self) -> Iterator[tuple[Item, str, bytes]]:
         for file, record in self._store.records():
             try:
                 item = unpack_item(record)
             except (ValueError, TypeError):
                 continue
             if file.startswith(item.key) and self._store.size(file) == file_size(record, item):
-                yield filer.filing(item, file, record)
+                yield item, file, record

@@ -98,6 +98,12 @@ class Manager(Items):
         origins = [table_origin(table) for table in dict.fromkeys(tables)]
         self.touch([entry.key for entry in self.index.find(origins, [PACK_PREFIX])])
 
+    def keep(self, keys: Sequence[str]) -> None:
+        # A seal that was killed leaves its rows in the journal too, and the next would store their pack anew.
+        if any(map(may_be_pack, self.index.get(keys))):
+            self._seal()
+        self.keep_entries(self.index.get(keys))
+
     def keep_rows(self, table: str) -> None:
         self.rows.keep(table)
 

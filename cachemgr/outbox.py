@@ -117,12 +117,13 @@ class Outbox:
 
 def _upload(local: Manager, server: Cache, items: Sequence[Item]) -> None:
     """Those that the server lacks."""
-    listed: dict[str, set[tuple[str, str, bool]]] = {}
+    listed: dict[str, dict[str, Item]] = {}
     for item in items:
         description = item.description
         if description.key not in listed:
             [there] = server.lookup([description.origin], description.operations)
-            listed[description.key] = {(other.key, other.digest, other.keep) for other in there}
-        if (item.key, item.digest, item.keep) not in listed[description.key]:
+            listed[description.key] = {other.key: other for other in there}
+        other = listed[description.key].get(item.key)
+        if other is None or other.digest != item.digest or item.keep > other.keep:
             with suppress(MissingItemError):
                 server.publish([(item, local.read(item))])

@@ -167,9 +167,9 @@ class Items:
         incoming = self.store.begin(item, record) if item.keep else self._begin(item, record)
         return self._file([_filled(incoming, [data])])[0][0].entry if incoming else None
 
-    def keep(self, keys: Sequence[str]) -> None:
+    def keep_entries(self, entries: Sequence[Entry]) -> None:
         """The flag goes into each item's file, where a rebuilt index finds it."""
-        for entry in self.index.get(keys):
+        for entry in entries:
             if (item := item_of(entry)) and not item.keep:
                 kept, record = Filer(self._policy, clock=0.0).stamp(replace(item, keep=True), item.created)
                 with suppress(MissingItemError):

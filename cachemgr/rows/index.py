@@ -11,6 +11,7 @@ from zlib import crc32
 
 from cachemgr.index.database import Database, select_in
 from cachemgr.records import text_bytes
+from cachemgr.rows.group import Group
 from cachemgr.rows.pack import BLOCK_BITS, SLOT_BITS
 
 PACK_SHIFT = BLOCK_BITS + SLOT_BITS
@@ -21,7 +22,7 @@ _SCHEMA = (
     # `unsent` marks a pack that was made here, and that no client has been handed for upload.
     """CREATE TABLE packs (
         id INTEGER PRIMARY KEY AUTOINCREMENT, tab BLOB, file TEXT UNIQUE,
-        rows INTEGER, bytes INTEGER, unsent INTEGER)""",
+        rows INTEGER, bytes INTEGER, group_hash INTEGER, unsent INTEGER)""",
     "CREATE INDEX by_table ON packs (tab, bytes)",
     "CREATE TABLE recent (hash INTEGER, place INTEGER, PRIMARY KEY (hash, place)) WITHOUT ROWID",
     "CREATE TABLE settled (hash INTEGER, place INTEGER, PRIMARY KEY (hash, place)) WITHOUT ROWID",
@@ -71,13 +72,24 @@ class RowIndex:
         if len(wanted) == 1:
             return self.database.read(lambda db: db.execute(_FIND_ONE, wanted).fetchall())
         ordered = sorted(set(wanted))
-        return self.database.read(lambda db: [row for each in _FIND_MANY for row in select_in(db, each, ordered)])
+        return self.database.read(
+            lambda db: [row for each in _FIND_MANY for row in select_in(db, each, ordered)]
+        )
 
-    def files(self, table: str, below: int = 2**62) -> set[str]:
-        """Of the packs whose rows take fewer bytes than that."""
+    def files(self, table: str) -> set[str]:
+        return self._files("SELECT file FROM packs WHERE tab = ?", text_bytes(table))
+
+    def small_files(self, table: str, below: int, count: int) -> set[str]:
+        """Of the packs under this size, in the groups that have at least so many."""
+        small = "FROM packs WHERE tab = ?1 AND bytes < ?2"
+        groups = f"SELECT group_hash {small} GROUP BY group_hash HAVING count(*) >= ?3"
+        return self._files(
+            f"SELECT file {small} AND group_hash IN ({groups})", text_bytes(table), below, count
+        )
+
+    def _files(self, query: str, *values: object) -> set[str]:
         if not self.database.in_use():
             return set()
-        query, values = "SELECT file FROM packs WHERE tab = ? AND bytes < ?", (text_bytes(table), below)
         return self.database.read(lambda db: {file for (file,) in db.execute(query, values)})
 
     def tables(self) -> list[str]:
@@ -86,17 +98,19 @@ class RowIndex:
         names = self.database.read(lambda db: db.execute("SELECT DISTINCT tab FROM packs").fetchall())
         return [name.decode(errors="replace") for (name,) in names if isinstance(name, bytes)]
 
-    def add(self, table: str, file: str, size: int, blocks: Iterable[list[bytes]], unsent: bool) -> None:
+    def add(self, group: Group, file: str, size: int, blocks: Iterable[list[bytes]], unsent: bool) -> None:
         places = [
             (hashed, position)
             for number, keys in enumerate(blocks)
-            for position, hashed in enumerate(hashes(table, keys), number << SLOT_BITS)
+            for position, hashed in enumerate(hashes(group.table, keys), number << SLOT_BITS)
         ]
         places.sort()
 
         def change(db: Connection) -> None:
-            statement = "INSERT OR IGNORE INTO packs VALUES (NULL, ?, ?, ?, ?, ?)"
-            added = db.execute(statement, (text_bytes(table), file, len(places), size, unsent))
+            statement = "INSERT OR IGNORE INTO packs VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+            added = db.execute(
+                statement, (text_bytes(group.table), file, len(places), size, crc32(group.name), unsent)
+            )
             if added.rowcount:
                 base = (added.lastrowid or 0) << PACK_SHIFT
                 db.executemany(f"INSERT OR IGNORE INTO recent VALUES (?, ? + {base})", places)

@@ -57,9 +57,9 @@ class Merger:
         sample = [key for found in new for key in self._packs.sample(found, _SAMPLE)]
         self.thin(table, self._packs.with_keys([*self._dead(table, sample)]))
         small: dict[bytes, list[Pack]] = {}
-        if len(files := self._files.index.files(table, self._packs.pack_bytes // 4)) >= _MERGED_AT:
-            for found in self._packs.in_files(files):
-                small.setdefault(found.facts.group.name, []).append(found)
+        files = self._files.index.small_files(table, self._packs.pack_bytes // 4, _MERGED_AT)
+        for found in self._packs.in_files(files):
+            small.setdefault(found.facts.group.name, []).append(found)
         for several in small.values():
             if len(several) >= _MERGED_AT:
                 self._rewrite(_of_like_size(several))

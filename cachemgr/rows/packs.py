@@ -96,7 +96,7 @@ class Packs:
         with suppress(MissingItemError), self.opened(found) as (file, directory):
             numbers = range(directory.blocks)
             blocks = [[facts.large[0]]] if facts.large else (directory.keys(file, at) for at in numbers)
-            self._files.index.add(facts.group.table, found.entry.file, facts.raw_bytes, blocks, unsent)
+            self._files.index.add(facts.group, found.entry.file, facts.raw_bytes, blocks, unsent)
 
     def is_synced(self, table: str) -> bool:
         generation, when = self._files.synced.get(table, (-1, 0.0))

@@ -131,7 +131,7 @@ class RowTables:
 
     def keep(self, table: str) -> None:
         def keep_all() -> None:
-            self._items.keep([entry.key for entry in self._packs.entries(table)])
+            self._items.keep_entries(self._packs.entries(table))
 
         self.seal(table)
         if not all(found.item.keep for found in self._packs.of_table(table)):

@@ -32,4 +32,7 @@ def has_ended(host: str, process: int) -> bool:
             return True
         except PermissionError:
             pass
+        # One that was killed keeps its id until its parent has waited for it.
+        with suppress(OSError), open(f"/proc/{process}/stat", "rb") as status:
+            return status.read().rpartition(b") ")[2].startswith(b"Z")
     return False

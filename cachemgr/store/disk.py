@@ -74,7 +74,7 @@ class DiskStore:
                 os.unlink(self.path(file))
 
     def files(self) -> Iterator[str]:
-        """Partial ones too."""
+        """In order of key, and partial ones too."""
         import re
 
         ours = re.compile(_NAME).fullmatch
@@ -169,6 +169,6 @@ class Incoming:
 
 def _listing(folder: str) -> list[str]:
     try:
-        return os.listdir(folder)
+        return sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
         return []

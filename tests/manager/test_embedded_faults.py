@@ -60,6 +60,21 @@ def test_a_lost_index_is_rebuilt_and_history_survives(cache, cache_dir, fault):
     assert cache.runs() == [RunRecord("id", "nightly", 1.0, 2.0)]
 
 
+def test_a_rebuilt_index_prefers_the_later_of_two_files_with_one_key(cache, cache_dir):
+    """A writer that is killed just after replacing an item leaves both."""
+    items = [put(cache, str(number), b"old") for number in range(16)]
+    replaced = {file: file.read_bytes() for file in item_files(cache_dir)}
+    cache.keep([item.key for item in items[:8]])
+    cache.publish([entry(str(number), b"new") for number in range(8, 16)])
+    for file, data in replaced.items():
+        file.write_bytes(data)
+    (cache_dir / FOLDER / "index.sqlite").unlink()
+
+    found = [item for [item] in cache.lookup([*map(str, range(16))], [PARSE])]
+
+    assert [(item.keep, cache.read(item)) for item in found] == [(True, b"old")] * 8 + [(False, b"new")] * 8
+
+
 def test_an_index_deleted_under_an_open_cache_is_rebuilt(cache, cache_dir):
     put(cache, "before")
     (cache_dir / FOLDER / "index.sqlite").unlink()

@@ -87,13 +87,15 @@ def test_a_lock_folder_is_broken_only_when_its_holder_is_gone(cache_dir):
     folder.mkdir(parents=True)
     (folder / "locking").write_text("lock-folders")
     dying = "from cachemgr.index.locking import lock_folder\nwith lock_folder(sys.argv[1], 1): os._exit(0)"
-    assert start(dying, folder / "memo.sqlite").wait() == 0
+    holder = start(dying, folder / "memo.sqlite")
+    os.waitid(os.P_PID, holder.pid, os.WEXITED | os.WNOWAIT)
     (folder / "history.sqlite.lock" / "otherhost-1-1000-0").mkdir(parents=True)
 
     open_memo(cache_dir).put({"key": b"value"})
 
     assert open_memo(cache_dir).get(["key"]) == [b"value"]
     assert open_embedded(cache_dir, 10**7).record_runs([RunRecord("id", "job", 1.0, 2.0)]) == 1
+    assert holder.wait() == 0
     with lock_folder(str(folder / "other"), 1), pytest.raises(TimeoutError):
         with lock_folder(str(folder / "other"), 0.05):
             pass

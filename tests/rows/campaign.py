@@ -26,7 +26,7 @@ TARGETS = {
     "merging": {"_rewrite"},
     "evicting": {"evict", "drop", "follow"},
     "indexing": {"index", "change"},
-    "keeping": {"keep"},
+    "keeping": {"keep", "keep_entries"},
 }
 
 
@@ -67,6 +67,7 @@ def write(folder, chance, first, report):
         else:
             cache.add_rows("adopted", PLAIN, rows(numbers))
             cache.keep_rows("adopted")
+            report("adopted", held(cache, numbers, "adopted"))
 
 
 def start_writer(folder, seed, first, target, notes):
@@ -126,7 +127,7 @@ def main(folder, seed, rounds, damaging):
         writers = [start_writer(folder, seed, (2 * round + n) * SPAN, targets[n], notes) for n in range(2)]
         assert {os.waitpid(writer, 0)[1] for writer in writers} <= {0, signal.SIGKILL}
         reports = [json.loads(line) for line in log.read_text().splitlines()]
-        said = {what: set() for what in ("kept", "forgetting", "forgotten")}
+        said = {what: set() for what in ("kept", "forgetting", "forgotten", "adopted")}
         for what, _, numbers in reports:
             said.get(what, set()).update(numbers)
         if damaging:
@@ -146,9 +147,10 @@ def main(folder, seed, rounds, damaging):
                 cache.prune()
             held(cache, range(SPAN), "cheap")
             found = set(held(cache, sorted(said["kept"]), "paid"))
-            held(cache, sorted(said["kept"]), "adopted")
+            adopted = set(held(cache, sorted(said["kept"]), "adopted"))
             if not damaging:
                 assert said["kept"] - said["forgetting"] <= found, "a kept row was lost"
+                assert said["adopted"] <= adopted, "a row that was kept afterwards was lost"
                 assert not found & said["forgotten"], "a forgotten row came back"
 
         in_child(check)
