@@ -4,7 +4,6 @@ name: cachemgr
 services:
   manager:
     build: .
-    hostname: manager  # It names the catalog of runs, which a new container then keeps.
     command: [cachemgr, serve, --host, 0.0.0.0, --redis, "redis://redis:6379/0", --store, /data]
     environment:
       CACHEMGR_ADMIN_TOKENS: "${CACHEMGR_ADMIN_TOKENS:?set it to name:secret, for instance in .env}"

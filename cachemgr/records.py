@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +12,6 @@ from cachemgr.item import Item, SideInput
 from cachemgr.run_record import FileOutcomes, Reason, RunError, RunRecord, StepRecord
 
 FORMAT = 1
-_RUN_FIELDS = frozenset(field.name for field in fields(RunRecord))
 
 
 def pack(value: object) -> bytes:
@@ -94,9 +92,13 @@ def run_to_dict(run: RunRecord) -> dict[str, Any]:
     return vars(run) | lists | {"error": run.error and vars(run.error)}
 
 
-def run_from_dict(data: dict[str, Any]) -> RunRecord:
+def _known(kind: Any, data: dict[str, Any]) -> dict[str, Any]:
     """Fields that a later version added are left out."""
-    known = {name: value for name, value in data.items() if name in _RUN_FIELDS}
+    return {name: value for name, value in data.items() if name in kind.__dataclass_fields__}
+
+
+def run_from_dict(data: dict[str, Any]) -> RunRecord:
+    known = _known(RunRecord, data)
     known["outcomes"] = tuple(map(tuple, data.get("outcomes", ())))
     known["advice"] = tuple(data.get("advice", ()))
     known["reasons"] = tuple(
@@ -104,12 +106,13 @@ def run_from_dict(data: dict[str, Any]) -> RunRecord:
         for reason in data.get("reasons", ())
     )
     known["steps"] = tuple(
-        StepRecord(**step | {"inputs": tuple(step.get("inputs", ()))}) for step in data.get("steps", ())
+        StepRecord(**_known(StepRecord, step) | {"inputs": tuple(step.get("inputs", ()))})
+        for step in data.get("steps", ())
     )
     known["files"] = tuple(
         FileOutcomes(file["path"], tuple(map(tuple, file["outcomes"]))) for file in data.get("files", ())
     )
-    known["error"] = RunError(**data["error"]) if data.get("error") else None
+    known["error"] = RunError(**_known(RunError, data["error"])) if data.get("error") else None
     return RunRecord(**known)
 
 

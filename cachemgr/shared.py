@@ -1,7 +1,6 @@
 """The cache that several server processes share: the index in Redis, the bytes in one directory."""
 
 import os
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +8,7 @@ from contextlib import suppress
 from redis import Redis
 
 from cachemgr.filing import StoredItems
-from cachemgr.history import CATALOG, History
+from cachemgr.history import History
 from cachemgr.history.redis_store import RedisRunStore
 from cachemgr.index.redis_index import RedisIndex, RedisLeases
 from cachemgr.index.redis_script import Script, connect
@@ -30,6 +29,5 @@ def open_shared(
         make_private_folder(folder)  # Redis may hold a history already, whose catalog goes here.
     script, store = Script(client), DiskStore(folder)
     index = RedisIndex(script, StoredItems(store))
-    # The folder may be on a network, across which SQLite cannot share a file.
-    history = History(RedisRunStore(client), os.path.join(folder, f"{CATALOG}-{socket.gethostname()}.sqlite"))
+    history = History(RedisRunStore(client), folder)
     return Manager(index, RedisLeases(script), history, store, max_size, clock=clock)

@@ -19,17 +19,16 @@ from cachemgr.run_record import RunRecord
 if TYPE_CHECKING:
     from cachemgr.history.catalog import Catalog
 
-CATALOG = "catalog-v1"
 # Few enough for a reader to catch up on at once, and enough that most jobs never import the catalog.
 _MOST_UNCATALOGUED = 50
 
 
 class History:
-    """Any method may raise `UnavailableError`."""
+    """Its catalog is kept in `folder`. Any method may raise `UnavailableError`."""
 
-    def __init__(self, store: RunStore, catalog_path: str) -> None:
+    def __init__(self, store: RunStore, folder: str) -> None:
         self._store = store
-        self._catalog_path = catalog_path
+        self._folder = folder
 
     def record(self, runs: Sequence[RunRecord]) -> int:
         """Add runs, replacing those with the same id. Returns how many were new."""
@@ -51,9 +50,8 @@ class History:
     def catalog(self) -> "Catalog":
         from cachemgr.history.catalog import Catalog
 
-        return Catalog(self._store, self._catalog_path)
+        return Catalog(self._store, self._folder)
 
 
 def open_history(folder: str) -> History:
-    store = SqliteRunStore(os.path.join(folder, "history.sqlite"))
-    return History(store, os.path.join(folder, f"{CATALOG}.sqlite"))
+    return History(SqliteRunStore(os.path.join(folder, "history.sqlite")), folder)

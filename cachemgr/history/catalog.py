@@ -29,10 +29,10 @@ class LastRun(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, store: RunStore, path: str) -> None:
+    def __init__(self, store: RunStore, folder: str) -> None:
         self._store = store
-        self._folder = os.path.dirname(path)
-        self._database = Database(path, follower.create)
+        self._folder = folder
+        self._database = Database(os.path.join(folder, "catalog-v1.sqlite"), follower.create)
         self._following = threading.Lock()
 
     def sums(self, selection: RunSelection) -> Sums:
@@ -84,7 +84,7 @@ class Catalog:
     ) -> tuple[list[RunRecord], int]:
         """A page of runs, and how many there are. `order` is one of `ORDERS`, after a `-` to descend.
 
-        Each word must start the id, or occur in the job, writer, a reason, or the error's type or step.
+        Each word must start the id, or occur in the job, writer, a step, a reason or the error's type.
         """
         column = ORDERS[ORDERS.index(order.removeprefix("-"))]
         direction = "DESC" if order.startswith("-") else "ASC"
@@ -106,8 +106,7 @@ class Catalog:
         """A writer's share of the following. It is bounded, so no job waits for a migration."""
         if self._following.acquire(blocking=False):
             try:
-                # A new catalog takes two steps besides those that read runs.
-                for _ in range(changes // follower.BATCH + 3):
+                for _ in range(changes // follower.BATCH + 1):
                     if self._step():
                         break
             finally:

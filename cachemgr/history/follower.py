@@ -94,7 +94,8 @@ def _entry(run_id: bytes, run: RunRecord) -> Entry:
     started = run.started if 0 <= run.started < LAST_DATE else 0.0
     change = buckets.Change(started, text_bytes(run.job), text_bytes(run.writer), sums_of(run))
     figures = overall(change.sums)
-    error = (run.error.type, run.error.step) if run.error else ()
-    words = "\n".join((run.job, run.writer, *{reason.kind for reason in run.reasons}, *error)).casefold()
+    names = [run.job, run.writer, run.error.type if run.error else "", *run.avoided_by_operation]
+    names += [*(step.name for step in run.steps), *(reason.kind for reason in run.reasons)]
+    words = "\n".join(dict.fromkeys(names)).casefold()
     facts = text_bytes(run.status), figures.runs, float(run.seconds), figures.saved_seconds
     return change, (run_id, *change[:3], *facts, text_bytes(words), encode(change.sums))

@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 import cachemgr_client as cm
 from browsing import axis_colour, both_widths, click_bar, cut_off, drawn, follow
+from cachemgr_estimator.units import parse_size
 from dashboard_runs import LONG_NAME, MARKUP
 from servers import Server
 
@@ -22,7 +23,8 @@ def test_an_empty_dashboard_says_how_to_fill_it_and_then_shows_real_runs(page, t
         page.reload()
 
         assert drawn(page, "rates") == {"exact": [0, 100], "subset": [0, 0], "computed": [100, 0]}
-        expect(page.locator("#space")).to_contain_text("words")
+        total = page.locator(".tile", has_text="Space used").locator(".figure").inner_text()
+        expect(page.locator("#space tr:has(td)")).to_have_text([f"words {total}"])
         expect(page.locator("#misses")).to_contain_text("first-run")
         page.locator("#runs td a").first.click()
         expect(page.locator(".cells .exact")).to_have_count(splits)
@@ -37,11 +39,15 @@ def test_every_figure_is_in_view_beside_a_long_name(page, visit):
         assert cut_off(page) == [], path
 
 
-def test_the_space_used_is_one_total(page, visit):
+def test_the_space_by_job_adds_up_to_the_space_used(page, visit):
     visit("/")
 
     total = page.locator(".tile", has_text="Space used").locator(".figure").inner_text()
-    expect(page.locator("#space td.number")).to_have_text([total])
+    parts = page.locator("#space td.number").all_inner_texts()
+    assert sum(map(parse_size, parts)) == pytest.approx(parse_size(total), abs=100_000)
+
+    visit("/?job=nightly")
+    expect(page.locator(".figure").last).to_have_text(parts[0])
 
 
 @both_widths

@@ -22,12 +22,13 @@ def client(real_redis):
 
 @pytest.fixture(params=["sqlite", "redis"])
 def open_history(request, tmp_path):
-    """Opens the same store again, as another process would. A `catalog` of another name is another host's."""
+    """Opens the same store again, as another process would. With a `folder`, it has another catalog."""
     client = request.getfixturevalue("client") if request.param == "redis" else None
 
-    def reopen(catalog="catalog", **limits):
+    def reopen(folder="", **limits):
+        (tmp_path / folder).mkdir(exist_ok=True)
         path = str(tmp_path / "history.sqlite")
         store = RedisRunStore(client, **limits) if client else SqliteRunStore(path, **limits)
-        return History(store, str(tmp_path / f"{catalog}.sqlite"))
+        return History(store, str(tmp_path / folder))
 
     return reopen

@@ -13,7 +13,7 @@ from cachemgr.history.savings import format_share, savings_report
 from cachemgr.history.selection import RunSelection
 from cachemgr.history.sqlite_store import SqliteRunStore
 from cachemgr.history.sums import overall
-from cachemgr.run_record import Reason, RunError, RunRecord
+from cachemgr.run_record import Reason, RunError, RunRecord, StepRecord
 from cachemgr_estimator import RunCosts, sum_savings
 
 START, HOUR, DAY = 1_700_000_000, 3600, 86_400
@@ -120,16 +120,16 @@ def test_a_lost_catalog_is_built_again(open_history, tmp_path, fault):
     history = open_history()
     history.record(numbered(range(1500)))
     del history
-    for file in tmp_path.glob("catalog.sqlite*"):
+    for file in tmp_path.glob("catalog-v1.sqlite*"):
         file.unlink()
     if fault == "garbage":
-        (tmp_path / "catalog.sqlite").write_bytes(b"garbage" * 999)
+        (tmp_path / "catalog-v1.sqlite").write_bytes(b"garbage" * 999)
 
     assert count(open_history()) == 1500
 
 
 def test_a_catalog_that_cannot_be_written_costs_no_run(open_history, tmp_path):
-    (tmp_path / "catalog.sqlite").mkdir()
+    (tmp_path / "catalog-v1.sqlite").mkdir()
 
     assert open_history().record(numbered(range(100))) == 100
     assert count(open_history("elsewhere")) == 100
@@ -137,7 +137,7 @@ def test_a_catalog_that_cannot_be_written_costs_no_run(open_history, tmp_path):
 
 def test_writers_and_readers_at_once_count_each_run_once(open_history):
     def work(worker):
-        history = open_history(f"host-{worker % 2}")
+        history = open_history()
         for run in numbered(range(worker * 60, worker * 60 + 60)):
             history.record([run, replace(run, id="contested")])
             if int(run.id) % 20 == 0:
@@ -146,12 +146,12 @@ def test_writers_and_readers_at_once_count_each_run_once(open_history):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
 
-    assert count(open_history("host-0")) == count(open_history("host-1")) == 241
+    assert count(open_history()) == 241
 
 
 def test_a_history_restored_from_a_copy_is_summed_as_it_then_was(tmp_path):
     def record(numbers):
-        history = History(SqliteRunStore(str(tmp_path / "history.sqlite")), str(tmp_path / "catalog.sqlite"))
+        history = History(SqliteRunStore(str(tmp_path / "history.sqlite")), str(tmp_path))
         history.record(numbered(numbers))
         return history.catalog.sums(ALL)
 
@@ -164,7 +164,7 @@ def test_a_history_restored_from_a_copy_is_summed_as_it_then_was(tmp_path):
 
 
 def test_a_redis_that_was_rolled_back_or_emptied_is_summed_as_it_is(client, tmp_path):
-    history = History(RedisRunStore(client), str(tmp_path / "catalog.sqlite"))
+    history = History(RedisRunStore(client), str(tmp_path))
     history.record(numbered([1, 2]))
     snapshot = {key: client.dump(key) for key in client.scan_iter()}
     history.record(numbered([4]))
@@ -196,7 +196,7 @@ def test_runs_are_searched_sorted_and_paged(open_history):
     history = open_history()
     history.record(
         [
-            RunRecord("aa", "Größe", START, 3, writer="ci", overhead_seconds=5),
+            RunRecord("aa", "Größe", START, 3, writer="ci", overhead_seconds=5, steps=(StepRecord("embed"),)),
             RunRecord(
                 "ab", "sort", START + 1, 1, "failed", error=RunError("KeyError", "parse", "", "secret")
             ),
@@ -211,7 +211,7 @@ def test_runs_are_searched_sorted_and_paged(open_history):
     assert found() == ("ba ab aa", 3)
     assert found(order="saved", page=slice(0, 2)) == ("aa ab", 3)
     assert found(order="-seconds", page=slice(2, 4)) == ("ab", 3)
-    assert found("GRÖSSE ci") == ("aa", 1)
+    assert found("GRÖSSE ci") == found("embed") == ("aa", 1)
     assert found("keyerror") == found(status="failed") == found("ab") == ("ab", 1)
     assert found("sort evict") == found(since=START + 2) == ("ba", 1)
     assert found("secret") == found("%") == found("' OR 1 --") == found(until=START) == ("", 0)

@@ -67,9 +67,9 @@ class Filters:
         until = _moment(self.until) + (0 if ":" in self.until else DAY) if self.until else None
         return RunSelection(self.job, since=since, until=until)
 
-    def here(self, **changes: Any) -> str:
-        """The query for this page with these changes, from its first page unless they say otherwise."""
-        changed = replace(self, **{"page": 1} | changes)
+    def here(self, page: int = 1, **changes: Any) -> str:
+        """The query for this page with these changes."""
+        changed = replace(self, page=page, **changes)
         given = {name: value for name, value in vars(changed).items() if value != getattr(Filters, name)}
         return "?" + urlencode(given, errors="surrogatepass", safe=":")
 

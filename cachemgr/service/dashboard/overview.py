@@ -8,7 +8,6 @@ from typing import Any
 from cachemgr.history.savings import NOTHING_REUSED, savings_of
 from cachemgr.history.selection import RunSelection
 from cachemgr.history.sums import JOB, named, overall
-from cachemgr.items.removal import item_of
 from cachemgr.manager import Manager
 from cachemgr.service.dashboard import charts
 from cachemgr.service.dashboard.filters import Filters
@@ -16,7 +15,6 @@ from cachemgr.service.throttle import Throttle
 
 _RECENT_RUNS = 10
 _LISTED = 8
-_PAGE = 1000
 
 _spaces = Throttle[tuple[Counter[str], float]]()
 
@@ -25,7 +23,7 @@ def overview(manager: Manager, filters: Filters) -> dict[str, Any] | None:
     """None for a job that has neither runs nor items."""
     catalog, selection, job = manager.history.catalog, filters.selection(), filters.job
     stats, asked = manager.stats(), time.time()
-    space, counted_at = _spaces.get(manager, lambda: (_space_by_job(manager), time.time()))
+    space, counted_at = _spaces.get(manager, lambda: (Counter(manager.space_by_job()), time.time()))
     runs = catalog.latest(selection, _RECENT_RUNS)
     ever_used = bool(runs or manager.runs(job=job, limit=1))
     if job is not None and not ever_used and job not in space:
@@ -39,7 +37,8 @@ def overview(manager: Manager, filters: Filters) -> dict[str, Any] | None:
         "timeline": charts.timeline(catalog, selection, savings.runs, filters),
         "times": None if job is None else charts.job_times(catalog, selection, filters),
         "jobs": _greatest(savings.by_job),
-        "operations": [(name or NOTHING_REUSED, net) for name, net in _greatest(savings.by_operation)],
+        "operations": _greatest(savings.by_operation),
+        "nothing_reused": NOTHING_REUSED,
         "space": largest,
         "job_space": None if job is None else space[job],
         "other_space": space.total() - sum(size for _, size in largest),
@@ -54,16 +53,6 @@ def similar_jobs(manager: Manager, name: str) -> list[str]:
     wanted = name.casefold()[:200]
     near = [*difflib.get_close_matches(wanted, known), *(job for job in known if wanted in job)]
     return [known[job] for job in dict.fromkeys(near)][:_LISTED]
-
-
-def _space_by_job(manager: Manager) -> Counter[str]:
-    """Of the items' files, which is what the size limit and `stats` count."""
-    space, after = Counter[str](), ""
-    while entries := manager.index.page(after, _PAGE):
-        for entry in entries:
-            space[item.job if (item := item_of(entry)) else ""] += entry.size
-        after = entries[-1].key
-    return space
 
 
 def _greatest(nets: dict[str, Any]) -> list[tuple[str, Any]]:
