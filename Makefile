@@ -3,13 +3,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SOURCE := cachemgr client estimator
+NATIVE := client/cachemgr_client/side_inputs/native
+LIBRARY := $(NATIVE)/libcachemgr-trace.so
 
 .PHONY: demo test lint bench bytecode
 
 demo: .venv/installed bytecode
 	$(BIN)/cachemgr demo
 
-test: .venv/installed-dev bytecode
+test: .venv/installed-dev bytecode $(LIBRARY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
@@ -18,8 +20,12 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/installed-dev bytecode
+bench: .venv/installed-dev bytecode $(LIBRARY)
 	$(BIN)/python benchmarks/peers.py $(ARGS)
+
+# The install builds it too. This builds it again when its source has changed.
+$(LIBRARY): $(wildcard $(NATIVE)/src/*) | .venv/installed-dev
+	$(BIN)/python hatch_build.py
 
 # An editable install is not compiled, and stays so where PYTHONDONTWRITEBYTECODE is set.
 bytecode: .venv/installed

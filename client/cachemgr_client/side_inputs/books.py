@@ -21,6 +21,8 @@ class Book:
         """Absolute paths that the step itself created or emptied. Reading them back is no side input."""
         self.outputs: dict[str, str] = {}
         """By absolute path, the name of everything that it changed and a hit must find as it was left."""
+        self.glances: set[str] = set()
+        """Paths that only a library has tested. If it then writes one, that was no input."""
         self.sites: set[Site] = set()
         """Where it has read something that may stay in memory."""
         self._memo = memo

@@ -2,9 +2,11 @@
 
 import dis
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
+from typing import Any
 
 from cachemgr_client.side_inputs import probes
 from cachemgr_client.side_inputs.places import is_installed
@@ -17,10 +19,11 @@ _IMPORTING = "<frozen importlib._bootstrap>"
 _QUIET_MODULES = frozenset(
     {"logging", "warnings", "inspect", "traceback", "tempfile", "locale", "zoneinfo", "platform"}
     | {"sysconfig", "importlib.metadata", "ctypes.util", "ipykernel", "debugpy", "_pydevd_bundle"}
+    | {"threadpoolctl", "cpuinfo", "loky.backend.context", "joblib.externals.loky.backend.context"}
 )
 _QUIET_FUNCTIONS = frozenset(
     {"makedirs", "mkdir", "rmtree", "get_terminal_size", "get_exec_path", "getproxies_environment"}
-    | {"_is_debug_mode", "getproxies_registry", "getproxies_macosx_sysconf"}
+    | {"_is_debug_mode", "_posix_spawn", "getproxies_registry", "getproxies_macosx_sysconf"}
     | {
         "socketpair",
         "_fallback_socketpair",
@@ -54,6 +57,19 @@ def is_own(filename: str) -> bool:
 @lru_cache(maxsize=4096)
 def is_users(filename: str) -> bool:
     return not is_installed(filename) and not is_own(filename)
+
+
+@lru_cache(maxsize=4096)
+def _module_at(filename: str) -> str:
+    for name, module in list(sys.modules.items()):
+        if type(module) is ModuleType and vars(module).get("__file__") == filename:
+            return name
+    return "__main__"  # a notebook's cell
+
+
+def globals_of(filename: str) -> dict[str, Any]:
+    """Those of the module whose code has this file name."""
+    return getattr(sys.modules.get(_module_at(filename)), "__dict__", {})
 
 
 def is_import(frame: FrameType) -> bool:
@@ -91,9 +107,17 @@ def is_quiet(caller: FrameType | None, entries: list[FrameType]) -> bool:
 @lru_cache(maxsize=4096)
 def _is_housekeeping(module: str, function: str) -> bool:
     package = module.partition(".")[0]
-    if package in ("os", "pathlib", "shutil", "urllib", "socket", "asyncio"):
+    if package in ("os", "pathlib", "shutil", "urllib", "socket", "asyncio", "subprocess"):
         return function in _QUIET_FUNCTIONS
-    return package in _QUIET_MODULES or ".".join(module.split(".")[:2]) in _QUIET_MODULES
+    return not _QUIET_MODULES.isdisjoint((package, ".".join(module.split(".")[:2]), module))
+
+
+def is_a_packages(caller: FrameType | None) -> bool:
+    """Whether an installed package made this call, by itself or through the standard library."""
+    for frame in outward(caller):
+        if package_of(frame) not in sys.stdlib_module_names and not is_own(frame.f_code.co_filename):
+            return not is_users(frame.f_code.co_filename)
+    return False
 
 
 def is_arranging(caller: FrameType | None) -> bool:
@@ -131,17 +155,17 @@ def kind_of_stat(caller: FrameType | None, follows_links: bool) -> str | None:
 
 def kind_of_entry_stat(codes: Iterable[CodeType]) -> str | None:
     """What this code may take from the `stat` of a directory's entry, if anything."""
-    names = {name for code in codes for name in _names(code)}
+    names = {name for code in codes for name in names_in(code)}
     if "stat" not in names:
         return None
     return probes.SIZE if {name for name in names if name.startswith("st_")} == {"st_size"} else probes.STATUS
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from names_in(constant)
 
 
 @lru_cache(maxsize=256)

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from cachemgr_client.side_inputs.native.routing import router
+from cachemgr_client.side_inputs.native.tracing import catch_up
 from cachemgr_client.side_inputs.threads import current
 
 Handler = Callable[..., None]
@@ -15,7 +17,10 @@ def dispatch(handler: Handler, args: tuple[Any, ...], keywords: dict[str, Any]) 
         return
     current.mute(True)
     try:
-        handler(sys._getframe(1).f_back, *args, **keywords)
+        caller = sys._getframe(1).f_back
+        if router.library:
+            catch_up(caller)
+        handler(caller, *args, **keywords)
     except (TypeError, ValueError, OSError) as error:
         if error is current.refusal:
             raise

@@ -15,6 +15,7 @@ from cachemgr_client.side_inputs.places import is_virtual
 WRITTEN = "written"  # a path as the step left it
 SCRATCH = "scratch"  # a path that several records overwrite, so that it may hold anything
 DATABASE = "database"  # an SQLite file, with the changes that wait in its write-ahead log
+PROGRAM = "program"  # the content of the one that PATH leads to
 AWS_PROFILE = "aws-profile"  # the region and endpoints of the profile in use, without its credentials
 
 PATH_KINDS = frozenset({WRITTEN, DATABASE})
@@ -22,8 +23,13 @@ PATH_KINDS = frozenset({WRITTEN, DATABASE})
 _AWS_DESTINATION = re.compile(r"^\s*(region|endpoint_url)\s*=\s*(\S+)", re.MULTILINE)
 
 
+def absent(kind: str, name: str) -> SideInput:
+    """As it is probed while the path does not exist."""
+    return SideInput(kind, name, digest_of("side-input", kind, name, None))
+
+
 def scratch(name: str) -> SideInput:
-    return SideInput(SCRATCH, name, digest_of("side-input", SCRATCH, name, None))
+    return absent(SCRATCH, name)
 
 
 def with_scratch_merged(side_inputs: Iterable[SideInput]) -> set[SideInput]:
@@ -51,6 +57,13 @@ def _database(path: str, memo: Memo | None) -> object:
     return [_written(path, memo), _written(log, memo) if is_pending else None]
 
 
+def _program(name: str, memo: Memo | None) -> object:
+    import shutil
+
+    path = shutil.which(name)
+    return path and _written(path, memo)
+
+
 def _aws_profile(name: str, memo: Memo | None) -> object:
     profile = os.environ.get("AWS_DEFAULT_PROFILE") or os.environ.get("AWS_PROFILE") or "default"
     path = os.path.expanduser(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"))
@@ -70,5 +83,6 @@ PROBES: dict[str, Callable[[str, Memo | None], object]] = {
     WRITTEN: _written,
     SCRATCH: lambda path, memo: None,
     DATABASE: _database,
+    PROGRAM: _program,
     AWS_PROFILE: _aws_profile,
 }

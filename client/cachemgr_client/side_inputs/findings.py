@@ -56,5 +56,7 @@ class Loaded:
         """Hits and misses as an observer last left them. Any other miss went unseen."""
         self.users: list[None] = []
         """An element for each observer now entered: appending and popping are atomic."""
+        self.waits = 0
+        """How often an observer has waited to see its function start."""
         self.peers: WeakSet[Any] = WeakSet()
         """The memos reached together with this one, which may hold what was built from it."""

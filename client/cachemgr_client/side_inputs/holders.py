@@ -6,7 +6,7 @@ a module or a library's own cache cannot, so what it read counts for the rest of
 
 import dis
 import sys
-from collections.abc import Container, Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -23,7 +23,7 @@ _CACHING_STANDARD = frozenset({"linecache", "gettext", "mimetypes"})
 _PLAIN_READERS = frozenset(
     """numpy pandas scipy pyarrow polars PIL imageio skimage cv2 torch joblib fsspec smart_open openpyxl xlrd
     yaml toml dotenv lxml bs4 docx pypdf PyPDF2 pdfplumber pdfminer fitz pymupdf
-    soundfile zstandard""".split()  # noqa: SIM905
+    soundfile zstandard duckdb h5py tables sklearn matplotlib tqdm openai anthropic requests httpx""".split()  # noqa: SIM905
 )
 
 
@@ -66,9 +66,9 @@ def remember(side: SideInput, caller: FrameType | None, holders: Holders) -> lis
     return [site]
 
 
-def remember_unplaced(side: SideInput, place: Hashable, holders: Holders) -> list[Site]:
+def remember_unplaced(side: SideInput, place: Hashable, keeping: Iterable[CodeType]) -> list[Site]:
     """For a read whose stack is unknown: any code that can keep it may have."""
-    sites = [_site(code, place, False) for code, keeps in holders.items() if keeps]
+    sites = [_site(code, place, False) for code in keeping]
     for site in sites:
         site.remember(side)
     return sites
@@ -105,21 +105,21 @@ def _owner_of_property(frame: FrameType) -> object:
 
 
 def _holder(kind: str, caller: FrameType | None, holders: Holders) -> FrameType | None:
-    in_library, may_cache = True, False
+    in_library, is_caching = True, False
     for frame in callers.outward(caller):
         code = frame.f_code
         if callers.is_import(frame):
-            in_library, may_cache = False, True
+            in_library, is_caching = False, True
         elif callers.is_users(code.co_filename):
             in_library = False
-            if code in holders and (holders[code] or may_cache):
+            if code in holders and (holders[code] or is_caching):
                 return frame
         elif in_library and kind in (probes.FILE, file_probes.DATABASE):
-            may_cache = _may_cache(callers.package_of(frame))
+            is_caching = may_cache(callers.package_of(frame))
     return None
 
 
-def _may_cache(package: str) -> bool:
+def may_cache(package: str) -> bool:
     if package in sys.stdlib_module_names:
         return package in _CACHING_STANDARD
     return package not in _PLAIN_READERS and not package.startswith("cachemgr")

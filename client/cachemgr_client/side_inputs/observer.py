@@ -13,6 +13,8 @@ from cachemgr_client.side_inputs import hooks
 from cachemgr_client.side_inputs.findings import Observed
 from cachemgr_client.side_inputs.holders import Holders
 from cachemgr_client.side_inputs.memos import records_of
+from cachemgr_client.side_inputs.native.routing import router
+from cachemgr_client.side_inputs.native.tracing import Tracing
 from cachemgr_client.side_inputs.recording import share
 from cachemgr_client.side_inputs.threads import current, task_watches, unobserved
 from cachemgr_client.side_inputs.watch import Watch
@@ -51,6 +53,7 @@ class Observer:
             self._watch = Watch(
                 list(memos), paths, memo, holders or {}, frozenset(ignore), on_untracked, accepts, per_record
             )
+        self._tracing = Tracing(self._watch)
         self._was_muted: list[bool] = []
 
     def __enter__(self) -> Self:
@@ -61,20 +64,30 @@ class Observer:
                 watch.inherited = [loaded.findings for loaded in watch.loaded]
             for loaded in watch.loaded:
                 loaded.users.append(None)
-        hooks.install()
+        hooks.install(watch.holders)
         watch.entry, watch.order, watch.thread = sys._getframe(1), next(_entries), threading.get_ident()
         self._start_watching()
-        self._was_muted.append(current.mute(False))
+        self._was_muted.append(current.mute(True))
+        try:
+            self._tracing.enter()
+        except BaseException:
+            self.__exit__()
+            raise
+        current.mute(False)
         return self
 
     def __exit__(self, *error: object) -> None:
         watch = self._watch
-        self._stop_watching()
-        current.mute(self._was_muted.pop())
-        watch.entry = None
-        hooks.uninstall()
-        if watch.memos:
-            self._leave_memos()
+        current.mute(True)
+        try:
+            self._tracing.leave()
+        finally:
+            self._stop_watching()
+            watch.entry = None
+            hooks.uninstall()
+            current.mute(self._was_muted.pop())
+            if watch.memos:
+                self._leave_memos()
 
     def _start_watching(self) -> None:
         current.own.append(self._watch)
@@ -100,14 +113,18 @@ class Observer:
         """What belongs to the call that has just ended, and to no other. It is then forgotten."""
         watch = self._watch
         watch.records += 1
-        if watch.record is None:
+        if router.logged.value == router.routed and watch.record is None and not self._tracing.is_dirty:
             return None
         with unobserved():
-            return watch.end_record(watch.record)
+            self._tracing.settle()
+            return watch.record and watch.end_record(watch.record)
 
     def finish(self) -> Observed:
         """All that `end_record` has not given out, and all that is untracked. It may be asked at any time."""
         with unobserved():
+            if not self._watch.per_record:
+                self._tracing.settle()
+            self._watch.shared.findings.untracked.update(self._tracing.unseen())
             return self._watch.result()
 
 

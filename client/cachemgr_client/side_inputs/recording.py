@@ -16,7 +16,8 @@ from cachemgr_client.side_inputs.memos import results_of
 from cachemgr_client.side_inputs.threads import current, unobserved
 from cachemgr_client.side_inputs.watch import Watch
 
-UNTRACKED_DEVICES = {
+_MAX_GLANCES = 64
+_UNTRACKED_DEVICES = {
     "/dev/random": "unseeded random",
     "/dev/urandom": "unseeded random",
     "/dev/stdin": "a pipe",
@@ -95,8 +96,8 @@ def note_path(kind: str, path: str, caller: FrameType | None) -> None:
     if _is_known(kind, path):
         return
     absolute = os.path.abspath(path)
-    if kind == probes.FILE and absolute in UNTRACKED_DEVICES:
-        note_untracked(UNTRACKED_DEVICES[absolute], caller)
+    if kind == probes.FILE and absolute in _UNTRACKED_DEVICES:
+        note_untracked(_UNTRACKED_DEVICES[absolute], caller)
     elif not places.is_noise(absolute):
         moved = any(watch.moved for watch in current.watches())
         note(kind, absolute if moved else path, caller)
@@ -115,12 +116,22 @@ def note_import(path: str, importer: FrameType) -> None:
 
 def _enter_everywhere(kind: str, name: str, caller: FrameType | None) -> None:
     watches = current.watches()
-    if kind == probes.FILE and is_stream(name) and not all(watch.is_own(kind, name) for watch in watches):
+    if kind == probes.FILE and _is_stream(name) and not all(watch.is_own(kind, name) for watch in watches):
         share(Observed(untracked=("a pipe",)), caller)
         return
     # Each looks for itself: an outer observer's digest may be older than what is being read now.
     for watch in watches:
+        if kind == probes.EXISTS:
+            _note_glance(watch, name, caller)
         enter(watch, kind, name, loading_in(watch, caller), lambda side, w=watch: _sites(side, caller, w))  # type: ignore[misc]
+
+
+def _note_glance(watch: Watch, path: str, caller: FrameType | None) -> None:
+    book = watch.own_book()
+    if not callers.is_a_packages(caller):
+        book.glances.discard(path)
+    elif (probes.EXISTS, path) not in book.findings.digests and len(book.glances) < _MAX_GLANCES:
+        book.glances.add(path)
 
 
 def enter(
@@ -164,7 +175,7 @@ def _is_known(kind: str, name: str) -> bool:
     return all(watch.knows(kind, name) for watch in current.watches())
 
 
-def is_stream(path: str) -> bool:
+def _is_stream(path: str) -> bool:
     try:
         return stat.S_ISFIFO(os.stat(path).st_mode)
     except OSError:

@@ -69,7 +69,9 @@ class Watch:
 
     def knows(self, kind: str, name: str) -> bool:
         key = kind, name
-        return key in self.shared.findings.digests and not self.loaded and not self.moved
+        return key in self.shared.findings.digests and not (
+            self.loaded or self.moved or name in self.shared.glances
+        )
 
     def is_own(self, kind: str, name: str) -> bool:
         if kind == probes.ENV:
@@ -96,6 +98,9 @@ class Watch:
             book.outputs.setdefault(path, path if self.moved else name)
             if created:
                 book.created.add(path)
+                for glanced in [each for each in book.glances if os.path.abspath(each) == path]:
+                    book.findings.digests.pop((probes.EXISTS, glanced), None)
+                    book.glances.remove(glanced)
 
     def end_record(self, book: Book) -> Observed | None:
         self.record = None
@@ -132,7 +137,7 @@ class Watch:
         everything.add(earlier)
         if side := next(filter(shared.has_changed, earlier), None):
             why = f"{side.name} has changed since this process loaded it. Restart, or use functools.cache"
-            everything.unstorable = why
+            everything.unstorable = everything.unstorable or why
         return everything.frozen()
 
     def _without_credentials(self, found: Observed) -> Observed:

@@ -3,12 +3,15 @@
 import os
 import sys
 import threading
+from collections.abc import Iterable
+from types import CodeType
 from typing import Any
 
 from cachemgr_client.side_inputs.events import Handler, dispatch
 from cachemgr_client.side_inputs.hooks import (
     files,
     handoffs,
+    libraries,
     network,
     pickles,
     processes,
@@ -16,9 +19,10 @@ from cachemgr_client.side_inputs.hooks import (
     variables,
 )
 from cachemgr_client.side_inputs.hooks.wrapping import hook_imported
+from cachemgr_client.side_inputs.native.tracing import look_again
 
 _EVENTS: dict[str, Handler] = (
-    files.EVENTS | network.EVENTS | pickles.EVENTS | processes.EVENTS | variables.EVENTS
+    files.EVENTS | libraries.EVENTS | network.EVENTS | pickles.EVENTS | processes.EVENTS | variables.EVENTS
 )
 
 _lock = threading.Lock()
@@ -27,7 +31,7 @@ _hooked = False
 _modules = 0
 
 
-def install() -> None:
+def install(codes: Iterable[CodeType] = ()) -> None:
     """The stand-ins are in `os` only while some observer is entered, so that little else meets them."""
     global _users, _hooked, _modules
     with _lock:
@@ -35,12 +39,12 @@ def install() -> None:
         if not _hooked:
             _hooked = True
             sys.addaudithook(_audit)
-            for module in handoffs, network, processes, variables:
+            for module in handoffs, libraries, network, processes, variables:
                 module.hook()
         if _modules != len(sys.modules):
             _modules = len(sys.modules)
             hook_imported()
-        if _users == 1:
+        if stand_ins.find_imported_by_name(codes) or _users == 1:
             stand_ins.swap_in()
 
 
@@ -59,6 +63,8 @@ def uninstall() -> None:
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _EVENTS:
+        if event == "ctypes.dlopen":
+            look_again()
         dispatch(_EVENTS[event], args, {})
 
 

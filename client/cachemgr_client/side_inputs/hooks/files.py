@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from cachemgr_client.side_inputs import callers, probes
 from cachemgr_client.side_inputs.events import Handler
 from cachemgr_client.side_inputs.file_probes import DATABASE
+from cachemgr_client.side_inputs.native.tracing import expect_database
 from cachemgr_client.side_inputs.places import path_at, portable
 from cachemgr_client.side_inputs.recording import is_quiet, note, note_import, note_path, note_written
 from cachemgr_client.side_inputs.threads import current
@@ -109,6 +110,7 @@ def _moved(caller: FrameType | None, path: Any) -> None:
 
 
 def _connected_to_sqlite(caller: FrameType | None, database: Any) -> None:
+    expect_database()
     name = os.fsdecode(database)
     if name.startswith("file:"):
         uri = urlsplit(name)

@@ -4,9 +4,13 @@ import os
 from types import FrameType
 from typing import Any
 
+from cachemgr_client.side_inputs.callers import package_of
 from cachemgr_client.side_inputs.events import Handler
 from cachemgr_client.side_inputs.hooks.wrapping import observe_calls, once_imported
-from cachemgr_client.side_inputs.recording import note_untracked
+from cachemgr_client.side_inputs.native.children import child_process
+from cachemgr_client.side_inputs.native.traces import Command
+from cachemgr_client.side_inputs.native.tracing import expect_child
+from cachemgr_client.side_inputs.recording import is_quiet, note_untracked
 
 _HANDING_OVER = {
     "multiprocessing.connection": ("_ConnectionBase", "send", "send_bytes", "recv", "recv_bytes"),
@@ -40,10 +44,17 @@ def _handed_over(caller: FrameType | None, receiver: object, /, *_: Any, **__: A
         note_untracked("a child process (multiprocessing)", caller)
 
 
-def _started(caller: FrameType | None, program: Any, *_: Any) -> None:
-    note_untracked(
-        f"a child process ({os.path.basename(os.fsdecode(program or 'a command').split()[0])})", caller
-    )
+def _started(caller: FrameType | None, program: Any, arguments: Any = (), *_: Any) -> None:
+    words = arguments if isinstance(arguments, list | tuple) else [arguments]
+    text = " ".join(map(os.fsdecode, words))
+    name = os.path.basename(os.fsdecode(program or text.partition(" ")[0]))
+    if not expect_child(Command(name, text, is_quiet(caller))):
+        note_untracked(child_process(name), caller)
+
+
+def _spawned(caller: FrameType | None, *args: Any) -> None:
+    if caller is None or package_of(caller) != "subprocess":  # which has announced it already
+        _started(caller, *args)
 
 
 def _forked(caller: FrameType | None) -> None:
@@ -51,7 +62,10 @@ def _forked(caller: FrameType | None) -> None:
 
 
 EVENTS: dict[str, Handler] = {
-    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.startfile"), _started),
+    "subprocess.Popen": _started,
+    "os.startfile": lambda caller, path, *_: _started(caller, path),
+    "os.system": lambda caller, command: _started(caller, None, command),
+    "os.posix_spawn": _spawned,
     "os.spawn": lambda caller, mode, *args: _started(caller, *args),
     "os.fork": _forked,
     "os.forkpty": _forked,

@@ -3,9 +3,10 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
-from types import BuiltinFunctionType, FrameType
+from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any
+from weakref import WeakSet
 
 from cachemgr_client.side_inputs import callers, probes
 from cachemgr_client.side_inputs.events import Handler, dispatch
@@ -112,13 +113,31 @@ _SWAPS: list[tuple[dict[str, Any], str, _StandIn]] = [
 ]
 
 
+_BY_ORIGINAL = {id(stand_in._original): stand_in for _, _, stand_in in _SWAPS}
+_searched: WeakSet[CodeType] = WeakSet()
+
+
+def find_imported_by_name(codes: Iterable[CodeType]) -> bool:
+    """After `from os import stat`, the user's module needs the stand-in too. Returns whether any does."""
+    count = len(_SWAPS)
+    for code in codes:
+        if code not in _searched:
+            _searched.add(code)
+            known = callers.globals_of(code.co_filename)
+            for name in callers.names_in(code):
+                stand_in = _BY_ORIGINAL.get(id(known.get(name)))
+                if stand_in and not any(names is known and taken == name for names, taken, _ in _SWAPS):
+                    _SWAPS.append((known, name, stand_in))
+    return len(_SWAPS) > count
+
+
 def swap_in() -> None:
     for names, name, stand_in in _SWAPS:
-        if names[name] is stand_in._original:
+        if names.get(name) is stand_in._original:
             names[name] = stand_in
 
 
 def swap_out() -> None:
     for names, name, stand_in in _SWAPS:
-        if names[name] is stand_in:
+        if names.get(name) is stand_in:
             names[name] = stand_in._original
