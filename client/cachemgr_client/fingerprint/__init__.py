@@ -7,6 +7,7 @@ from typing import Any
 
 from cachemgr_client.declared import Declared, OpOptions
 
+from . import fills
 from .memory import empty_if_outdated, holders_of
 from .parts import differences, parts_of
 from .rules import CLIENT_PACKAGES
@@ -14,6 +15,9 @@ from .tokens import SCALARS, Obstacle, Unfingerprintable, pack, seal
 from .walk import Walk
 
 __all__ = ["Fingerprint", "Unfingerprintable", "differences", "digest_value", "fingerprint"]
+
+# Reading all again once a cached property is filled saves a later miss, but is too slow to do often.
+_MAX_REREADINGS = 8
 
 
 class Fingerprint:
@@ -32,10 +36,9 @@ class Fingerprint:
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
         walk = Walk.over(function, _name_of(function), watched=True)
-        assert walk.watch is not None
-        self._watch = walk.watch
+        self._follow(walk)
+        self._rereadings = 0
         self._overridden = False
         self._state = walk.digest()
         self.digest: str | None = None if walk.obstacle else self._state
@@ -50,23 +53,24 @@ class Fingerprint:
         )
         self.holds_connections: bool = walk.connects or bool(loads_clients)
         self.holds_limiter: bool = walk.limits
-        self._under_versions = [
-            (unit.scope.version, unit.label, unit.code)
-            for unit in walk.units.values()
-            if unit.scope.version and unit.written
-        ]
-        self._reached = list(walk.units.values()), walk.instances
         self._memos = [(memo, walk.ignored_in[at]) for at, memo in walk.memos.items()]
         self.declared: tuple[OpOptions, ...] = tuple(walk.declared.values())
-        self.large: bool = walk.watch.large
-        self.stateless: bool = not (walk.obstacle or walk.watch.mutable or walk.writes or walk.memos)
+        self.large: bool = self._watch.large
+        self.stateless: bool = not (walk.obstacle or self._watch.mutable or walk.writes or walk.memos)
+
+    def _follow(self, walk: Walk) -> None:
+        assert walk.watch is not None
+        self._walk, self._watch = walk, walk.watch
+        if walk.alias.properties:
+            fills.unfilled_in_keys[walk.watch] = walk.alias
 
     @functools.cached_property
     def unversioned(self) -> str | None:
         """The digest of the user's code that versions stand in for. It differs between interpreters."""
         if all(options.version is None for options in self.declared):
             return None
-        return seal("unversioned", sorted(set(map(pack, self._under_versions)))).hex()
+        units = [unit for unit in self._walk.units.values() if unit.scope.version and unit.written]
+        return seal("unversioned", sorted({pack((u.scope.version, u.label, u.code)) for u in units})).hex()
 
     @functools.cached_property
     def memos(self) -> tuple[Any, ...]:
@@ -80,20 +84,24 @@ class Fingerprint:
         """The name of a captured variable that the code plainly changes. Only a run shows for certain."""
         from .mutations import first_changed
 
-        return first_changed(*self._reached)
+        return first_changed(list(self._walk.units.values()), self._walk.instances)
 
     def changed_state(self, *, skim: bool = False) -> str | None:
         """The name of something reached that is no longer what it was. `skim` leaves out large values."""
-        self._watch.accept_filled()
-        name = self._watch.first_change(skim=skim)
-        if name is None:
-            return None
-        # It may have been replaced by an equal value.
-        again = Walk.over(self._function, _name_of(self._function), watched=True)
-        if again.digest() != self._state or bool(again.obstacle) != bool(self.obstacle):
+        watch = self._watch
+        if name := watch.change_in_filled():
             return name
-        assert again.watch is not None
-        self._watch = again.watch
+        gained = watch.accept_filled()
+        name = watch.first_change(skim=skim)
+        if name is None:
+            if not (gained and watch.filled_with_data and self._rereadings < _MAX_REREADINGS):
+                return None
+            self._rereadings += 1
+        # It may have been replaced by an equal value, or be a cache.
+        again = self._walk.again()
+        if again is None:
+            return name or gained[0]
+        self._follow(again)
         return None
 
     def outdated(self, *, running: bool = False) -> bool:
@@ -102,8 +110,8 @@ class Fingerprint:
         A cached property that gains a value while no operation is `running` may have been assigned it.
         """
         if self._watch.has_properties:
-            self._overridden |= self._watch.accept_filled() and not running
-            if self._overridden or self._watch.filled_has_changed():
+            self._overridden |= bool(self._watch.accept_filled()) and not running
+            if self._overridden or self._watch.change_in_filled():
                 return True
         return self._watch.first_change() is not None
 

@@ -90,3 +90,9 @@ def _column(column: Any) -> Any:
     ):
         return (str(dtype), values.isna(), values.to_numpy(dtype=dtype.numpy_dtype, na_value=0))
     return (str(dtype), values.to_numpy(dtype=object))
+
+
+def flags_of(value: Any) -> object:
+    """None for the defaults."""
+    flags = vars(value).get("_flags")
+    return None if flags is None or flags.allows_duplicate_labels else "unique labels"

@@ -1,4 +1,4 @@
-"""The attributes that someone has added to a library's object, as against the library's own workings."""
+"""Reading attributes without running code, and telling a library's own from those that were added."""
 
 import dis
 import functools
@@ -32,33 +32,71 @@ def package_of(cls: type) -> str:
     return str(cls.__module__).partition(".")[0]
 
 
-def added_attributes(value: object, packages: frozenset[str]) -> dict[str, Any]:
-    """Those that none of its classes from these packages sets, in order of name."""
-    cls = type(value)
+def attributes_of(value: object, slots: tuple[str, ...]) -> dict[str, Any]:
     namespace = attribute_of(value, "__dict__")
     state = dict(namespace) if type(namespace) is dict else {}
-    state.update((name, attribute_of(value, name)) for name in _added_slots(cls, packages))
-    names = [name for name in state if type(name) is str and not _is_own(cls, packages, name)]
-    return {name: state[name] for name in sorted(names) if state[name] is not MISSING}
+    for name in slots:
+        if (item := attribute_of(value, name)) is not MISSING:
+            state[name] = item
+    return state
+
+
+def lazy_functions(cls: type) -> dict[str, Any]:
+    """The function behind each of its cached properties, by name."""
+    found: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        for name, member in vars(base).items():
+            if type(member).__name__ in ("cached_property", "memoized_property", "lazy_property"):
+                found[name] = getattr(member, "func", None) or getattr(member, "fget", None)
+            elif name == "__getattr__" and "cached_properties" in _parameters(member):
+                found.update(member.__defaults__[0])  # as attrs rewrites them in a class with slots
+    return found
+
+
+def _parameters(function: Any) -> tuple[str, ...]:
+    code = getattr(function, "__code__", None)
+    return code.co_varnames[:3] if type(code) is CodeType and code.co_filename.startswith("<attrs") else ()
+
+
+def added_attributes(value: object, packages: frozenset[str], *, private: bool = True) -> dict[str, Any]:
+    """Those that none of its classes from these packages sets, in order of name.
+
+    Without `private`, a private one is the library's unless another of its classes uses the name.
+    """
+    cls: Any = type(value)
+    state = attributes_of(value, _added_slots(cls, packages))
+    names = [name for name in state if type(name) is str and not _is_own(cls, packages, name, private)]
+    return {name: state[name] for name in sorted(names)}
+
+
+def filled_by_reading(cls: type, packages: frozenset[str], name: str) -> bool:
+    """Whether this private attribute is set by the getter of a library's property, or by its `__hash__`."""
+    members = [item for base in cls.__mro__ if package_of(base) in packages for item in vars(base).items()]
+    readers = [
+        member.fget if type(member) is property else member
+        for key, member in members
+        if type(member) is property or key in ("__hash__", "__str__", "__repr__")
+    ]
+    codes = [code for reader in readers for code in _code_in(reader) if name in code.co_names]
+    return name.startswith("_") and any(_sets_on_self(code, name) for code in codes)
 
 
 @functools.lru_cache(maxsize=1024)
 def _added_slots(cls: type, packages: frozenset[str]) -> tuple[str, ...]:
-    return tuple(
-        name for name in slots_of(cls) if package_of(getattr(cls, name).__objclass__) not in packages
-    )
+    own = {name for base in cls.__mro__ if package_of(base) in packages for name in slots_of(base)}
+    return tuple(name for name in slots_of(cls) if name not in own)
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_own(cls: type, packages: frozenset[str], name: str) -> bool:
+def _is_own(cls: type, packages: frozenset[str], name: str, private: bool) -> bool:
     bases = [base for base in cls.__mro__ if package_of(base) in packages]
     for base in bases:
         member = vars(base).get(name)
         if hasattr(type(member), "__get__") and type(member) is not FunctionType:
             return True  # a cached property or an accessor has filled it
-    if name.startswith("_"):  # a library also sets these from outside the class
+    if name.startswith("_"):
         others = [base for base in cls.__mro__ if base not in bases]
-        return _mentions(bases, name) or not _mentions(others, name)
+        return _mentions(bases, name) or not (private or _mentions(others, name))
     if any(name in annotations_of(base) for base in bases):
         return True
     return any(

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 from cachemgr_client.declared import Declared
 
-from .attributes import package_of, slots_of
+from .attributes import lazy_functions, package_of, slots_of
 from .modules import OWN_PACKAGES, library_named, published_name
 from .rules import RULES, Rule
 
 _LOCKS = {"_thread.lock", "_thread.RLock", "threading.Condition", "threading._RLock"}
 _LOGGERS = {"logging.Logger", "logging.LoggerAdapter", "logging.Handler", "loguru._logger.Logger"}
 _STRUCTLOG = {"structlog._config.BoundLoggerLazyProxy", "structlog._base.BoundLoggerBase"}
-_DISPLAYS = {"tqdm.std.tqdm", "rich.console.Console", "rich.progress.Progress", "rich.status.Status"}
+_DISPLAYS = {"rich.console.Console", "rich.progress.Progress", "rich.status.Status"}
 _BY_BASE = {
     **dict.fromkeys(_LOCKS | _LOGGERS | _STRUCTLOG | _DISPLAYS, "opaque"),
     **dict.fromkeys(("os._Environ", "multiprocessing.synchronize.SemLock", "_abc._abc_data"), "opaque"),
@@ -80,6 +80,7 @@ _IMMUTABLE_MODULES = {
     "ipaddress",
 }
 _IMMUTABLE_NAMES = {"range", "complex", "ellipsis", "GenericAlias", "UnionType", "_tuplegetter"}
+_BARE_BASES = {"abc", "builtins", "collections", "types", "typing"}
 _PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__")
 _CONTAINERS = (dict, list, set, frozenset, tuple, str, bytes, int, float)
 _POINTER = struct.calcsize("P")
@@ -96,6 +97,12 @@ class Kind(NamedTuple):
     rule: Rule | None = None
     packages: frozenset[str] = frozenset()  # the libraries that answer for the attributes that they set
 
+    @property
+    def may_fill(self) -> bool:
+        """Whether reading an instance may fill a cache in it."""
+        of_library = not (self.immutable or self.packages <= _BARE_BASES)
+        return self.name in ("instance", "reduced") and (of_library or bool(self.lazy))
+
 
 @functools.lru_cache(maxsize=1024)
 def _kind_of(identity: int, cls: type) -> Kind:
@@ -106,9 +113,9 @@ def _kind_of(identity: int, cls: type) -> Kind:
     if obstacle := next((_OBSTACLES[base] for base in bases if base in _OBSTACLES), None):
         return Kind("obstacle", obstacle)
     if bases[0] in ("numpy.ndarray", "numpy.memmap"):
-        return Kind("array")
+        return Kind("array", packages=frozenset({"numpy"}))
     if package == "pandas" and any(base.__name__ in _PANDAS for base in cls.__mro__):
-        return Kind("pandas")
+        return Kind("pandas", packages=frozenset({"pandas"}))
     attributes = [item for base in cls.__mro__[:-1] for item in vars(base).items()]
     names = {name for name, _ in attributes}
     if package in OWN_PACKAGES and names.isdisjoint(("__call__", "__dataclass_fields__", "__iter__")):
@@ -117,7 +124,7 @@ def _kind_of(identity: int, cls: type) -> Kind:
     kind = Kind(
         next((_BY_BASE[base] for base in bases if base in _BY_BASE), "reduced"),
         slots=slots,
-        lazy=frozenset(name for name, member in attributes if _is_lazy(member)),
+        lazy=frozenset(lazy_functions(cls)),
         ignored=frozenset(
             name.rpartition(".")[2]
             for _, member in attributes
@@ -126,23 +133,28 @@ def _kind_of(identity: int, cls: type) -> Kind:
         ),
         immutable=package in _IMMUTABLE_MODULES or cls.__name__ in _IMMUTABLE_NAMES,
     )
-    if ruled := [base for base in bases if base in RULES]:
-        rule, packages = RULES[ruled[0]], frozenset(base.partition(".")[0] for base in ruled)
-        return kind._replace(name="reduced" if rule.state else "ruled", rule=rule, packages=packages)
+    libraries = [base for base in cls.__mro__[:-1] if published_name(base)]
+    kind = kind._replace(packages=frozenset(map(package_of, libraries)))
+    if ruled := [name for name in (*bases, *sorted(kind.packages)) if name in RULES]:
+        rule = RULES[ruled[0]]
+        kind = kind._replace(rule=rule)
+        if rule.counts or rule.connects:
+            packages = frozenset(name.partition(".")[0] for name in ruled)
+            return kind._replace(name="ruled" if rule.counts else "reduced", packages=packages)
     if kind.name != "reduced":
         return kind
     if "__next__" in names:
         return Kind("obstacle", "an iterator")
     # A library knows which of its attributes are caches. The user's own __getstate__ is not
     # trusted so far: what it leaves out may still affect a run in this process.
-    libraries = [base for base in cls.__mro__[:-1] if published_name(base)]
     custom = [base for base in libraries if any(name in vars(base) for name in _PICKLING)]
     if base := next((base for base in _CONTAINERS if issubclass(cls, base)), None):
         if all(other.__module__ in ("builtins", "collections") for other in custom):
             return kind._replace(name="instance", base=base)
     elif not custom and _has_no_native_state(cls, len(slots)) and cls not in copyreg.dispatch_table:
         return kind._replace(name="instance")
-    return kind
+    # A pickle carries nothing of what another library's subclass adds.
+    return kind._replace(packages=frozenset(map(package_of, custom)) or kind.packages)
 
 
 def kind_of(cls: type) -> Kind:
@@ -154,10 +166,6 @@ def named_class(cls: type) -> type:
     return next(
         base for base in cls.__mro__ if published_name(base) or library_named(base.__module__) is None
     )
-
-
-def _is_lazy(member: object) -> bool:
-    return type(member).__name__ in ("cached_property", "memoized_property", "lazy_property")
 
 
 def _has_no_native_state(cls: type, slots: int) -> bool:

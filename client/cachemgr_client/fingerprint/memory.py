@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from cachemgr_client.declared import Declared, OpOptions
 
-from .kinds import kind_of
+from .attributes import lazy_functions
 from .walk import Walk
 
 _filled_under: WeakKeyDictionary[Any, dict[frozenset[str], str]] = WeakKeyDictionary()
@@ -33,9 +33,7 @@ def holders_of(walk: Walk) -> dict[CodeType, bool]:
     holders = dict.fromkeys(walk.codes, any(walk.memo_like.get(name, True) for name in ignored))
     for cls in walk.lazy.values():
         for base in cls.__mro__:
-            for name in kind_of(cls).lazy & vars(base).keys():
-                member = vars(base)[name]
-                function = getattr(member, "func", None) or getattr(member, "fget", None)
+            for function in lazy_functions(base).values():
                 if code := getattr(function, "__code__", None):
                     holders[code] = True
     return holders

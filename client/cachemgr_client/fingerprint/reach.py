@@ -7,7 +7,7 @@ care, and a change is explained by the one unit that holds it.
 import sys
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,7 +15,8 @@ from cachemgr_client.declared import Declared, OpOptions
 
 from . import modules
 from .bytecode import Reading
-from .kinds import kind_of
+from .fills import Before, Earlier
+from .kinds import Kind, kind_of
 from .rules import Rule
 from .tokens import MISSING, Node, Obstacle, Scope, Token, Unfingerprintable
 from .watch import Watch
@@ -52,6 +53,7 @@ class Reach:
         self.current = self.root
         self.units: dict[tuple[int, Scope], Unit] = {}
         self.words: set[str] = set()
+        self.finished = False  # what is encoded after that is only being compared
         self.writes = False
         self.imported = False
         self.costs_money = False
@@ -63,6 +65,8 @@ class Reach:
         self.files: set[str | None] = set()  # of the user's modules; None for a notebook
         self.codes: set[CodeType] = set()
         self.lazy: dict[int, type] = {}  # classes with cached properties, of which an instance is reached
+        self.before: dict[int, Before] = {}  # by the id of an object that may fill a cache
+        self.earlier: Mapping[int, Earlier] = {}  # objects are read as if these fills had not happened
         self.instances: dict[int, tuple[object, str]] = {}  # by class: the first reached, and its name
         self.memo_like: dict[str, bool] = {}  # by ignored name: whether it could be filled from a file
         self.memos: dict[int, Any] = {}
@@ -79,6 +83,12 @@ class Reach:
         self.memo_like[name] = self.memo_like.get(name, False) or fillable
         if rule := kind_of(type(value)).rule:
             self.meet(rule)
+
+    def may_fill(self, value: object, kind: Kind) -> None:
+        if kind.lazy:
+            self.lazy[id(type(value))] = type(value)
+        if not self.finished and id(value) not in self.before:
+            self.before[id(value)] = Before(value, kind)
 
     def meet(self, rule: Rule) -> None:
         self.connects |= rule.connects

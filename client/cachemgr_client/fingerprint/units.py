@@ -14,6 +14,7 @@ from .kinds import kind_of
 from .reach import Unit
 from .reader import Reader
 from .tokens import MISSING, SCALARS, Token
+from .values import OPAQUE, is_opaque
 
 # Where a class was written, and what libraries derive from the rest of it or fill in on use.
 _CLASS_NOISE = frozenset(
@@ -56,6 +57,8 @@ def _function(unit: Unit, walk: Reader) -> None:
     if library is None or code.co_filename == "<string>":
         reading = read_code(code)
         unit.code, order = reading.digest, reading.free
+        if code.co_name == "__hash__" and code.co_filename.startswith("<attrs generated"):
+            unit.code = ("attrs hash", code.co_names)  # one of its constants differs between processes
         walk.words |= reading.words
         walk.writes |= reading.writes
         if library is None:
@@ -176,7 +179,7 @@ def _chain(
 
 def _attributes(unit: Unit, chain: tuple[str, ...], at: int, value: Any, walk: Reader) -> None:
     """Of `args.width`, only `width` counts: the code sees nothing else of `args`."""
-    while at + 1 < len(chain) and _is_plain_attribute(value, chain[at + 1]):
+    while at + 1 < len(chain) and not _displays(value) and _is_plain_attribute(value, chain[at + 1]):
         at += 1
         owner, value = value, attribute_of(value, chain[at])
         if chain[at] in unit.scope.ignore | kind_of(type(owner)).ignored:
@@ -185,7 +188,16 @@ def _attributes(unit: Unit, chain: tuple[str, ...], at: int, value: Any, walk: R
         if walk.watch:
             walk.watch.attribute(owner, chain[at], ".".join(chain[: at + 1]))
     shown = ".".join(chain[: at + 1])
-    unit.tokens.append((chain[: at + 1], walk.value(value, shown, _data_key(chain[at], value) and shown)))
+    if at + 1 < len(chain) and _displays(value) and chain[at + 1] not in ("iterable", "__iter__"):
+        token: Token = OPAQUE
+    else:
+        token = walk.value(value, shown, _data_key(chain[at], value) and shown)
+    unit.tokens.append((chain[: at + 1], token))
+
+
+def _displays(value: object) -> bool:
+    rule = kind_of(type(value)).rule
+    return rule is not None and rule.displays
 
 
 def _is_plain_attribute(owner: object, name: str) -> bool:
@@ -219,7 +231,7 @@ def _data_key(name: str, value: Any) -> str | None:
     kind = kind_of(type(value)).name
     if kind == "declared" and (value.options.version or value.options.files or value.options.env):
         return name
-    if kind in ("module", "opaque"):
+    if kind == "module" or is_opaque(value):
         return None
     if kind in _CODE_KINDS or (callable(value) and modules.published_name(value)):
         return None if getattr(value, "__name__", None) in (name, "<lambda>") else name

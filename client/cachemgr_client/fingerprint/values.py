@@ -10,9 +10,11 @@ from blake3 import blake3
 from . import arrays
 from .attributes import added_attributes, attribute_of
 from .bytecode import read_code
+from .fills import as_before
 from .kinds import Kind, kind_of, named_class, process_global, reduce_value
 from .modules import published_name
 from .reach import Reach
+from .rules.rule import Rule, nothing
 from .tokens import MISSING, Node, Scope, Token, Unfingerprintable
 from .watch import Watch
 
@@ -26,9 +28,12 @@ _INCIDENTAL = {
     "jinja2.environment": frozenset({"cache"}),
     "typing": frozenset({"__doc__"}),
 }
+OPAQUE = ("opaque",)
+_NO_RULE = Rule()
 _WRAPPER_ATTRIBUTES = frozenset(
     {"__module__", "__doc__", "__qualname__", "__annotations__", "__type_params__"}
 )
+_CACHED_HASH = "_attrs_cached_hash"  # salted, so it differs between processes
 _IDENTITY: object = object.__eq__
 _PLAIN_FIELDS = {
     "property": ("__class__", "fget", "fset", "fdel"),
@@ -67,13 +72,13 @@ def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: Reach
         raise Unfingerprintable(f"is {kind.obstacle}")
     if kind.rule:
         walk.meet(kind.rule)
-    elif kind.lazy:
-        walk.lazy[id(cls)] = cls
+    if kind.may_fill:
+        walk.may_fill(value, kind)
     if fields := _PLAIN_FIELDS.get(kind.name):
         return Node(kind.name, [getattr(value, field) for field in fields])
     match kind.name:
         case "opaque":
-            return ("opaque",)
+            return OPAQUE
         case "ruled":
             return _ruled(value, kind, scope)
         case "function" | "class" | "module":
@@ -102,17 +107,20 @@ def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: Reach
             return Node("member", (cls, value._name_, value._value_, *sorted(own.items())))
         case "path":
             content = walk.on_path(value) if walk.on_path and hasattr(value, "stat") else None
-            return Node("path", (cls.__name__, os.fspath(value), content))
+            node = Node("path", (cls.__name__, os.fspath(value), content))
+            return node if published_name(cls) else _extended(node, cls, _added(value, kind, scope))
         case "array":
-            return arrays.array_node(value)
+            node = arrays.array_node(value)
+            return _extended(node, _added(value, kind, scope)) if hasattr(value, "__dict__") else node
         case "numpy scalar":
             return arrays.scalar_node(value)
         case "pandas":
-            return arrays.pandas_node(value)
+            return _extended(arrays.pandas_node(value), _added(value, kind, scope), arrays.flags_of(value))
         case "buffer":
             view = memoryview(value)
             digest = blake3(view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()).digest()
-            return Node("buffer", (cls, view.format, view.shape, digest), copied=True)
+            node = Node("buffer", (cls, view.format, view.shape, digest), copied=True)
+            return _extended(node, _added(value, kind, scope))
         case "mapping proxy":
             return Node("mapping proxy", (dict(value),), copied=bool(value))
         case "view":
@@ -171,7 +179,7 @@ def _instance(value: Any, kind: Kind, name: str, scope: Scope, watch: Watch | No
             watch.mutable = True
             watch.additions(namespace, skipped | kind.lazy, name)
             for key in kind.lazy - skipped:
-                watch.cached_property(namespace, key)
+                watch.cached_property(namespace, key, f"{name}.{key}")
             for key in state:
                 watch.binding(namespace, key, f"{name}.{key}")
     for key in kind.slots:
@@ -181,6 +189,10 @@ def _instance(value: Any, kind: Kind, name: str, scope: Scope, watch: Watch | No
                 watch.attribute(value, key, f"{name}.{key}")
             if (item := attribute_of(value, key)) is not MISSING:
                 state[key] = item
+    if state.get(_CACHED_HASH) is not None:
+        state[_CACHED_HASH] = None
+    if earlier := walk.earlier.get(id(value)):
+        state = as_before(state, value, earlier)
     children = [*state.values(), cls]
     if kind.base is not None:
         children += _contents(value, kind.base, name, watch)
@@ -208,16 +220,39 @@ def _contents(value: Any, base: Any, name: str, watch: Watch | None) -> list[Any
 
 
 def _added(value: Any, kind: Kind, scope: Scope) -> dict[str, Any]:
-    skipped = scope.ignore | kind.ignored | kind.lazy
-    return {key: item for key, item in added_attributes(value, kind.packages).items() if key not in skipped}
+    rule = kind.rule or _NO_RULE
+    added = added_attributes(value, kind.packages, private=not (rule.counts or rule.connects))
+    skipped = (
+        scope.ignore,
+        kind.ignored,
+        kind.lazy,
+        rule.caches,
+        _INCIDENTAL.get(type(value).__module__, ()),
+    )
+    return {key: item for key, item in added.items() if not any(key in names for names in skipped)}
+
+
+def _extended(node: Node, *parts: object) -> Node:
+    """With those parts that a value of its kind seldom has. One that has none keeps its plain digest."""
+    if any(part is not None and part != {} for part in parts):
+        return Node(node.tag, (*node.children, parts), copied=True)
+    return node
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether nothing of it counts."""
+    kind = kind_of(type(value))
+    if kind.rule is None or kind.rule.counts is None:
+        return kind.name == "opaque"
+    return kind.rule.counts is nothing or (kind.rule.displays and kind.rule.counts(value) is None)
 
 
 def _ruled(value: Any, kind: Kind, scope: Scope) -> Node | Token:
-    assert kind.rule is not None
+    assert kind.rule and kind.rule.counts
     cls, added = named_class(type(value)), _added(value, kind, scope)
-    if kind.rule.counts is None and not added and published_name(cls):
-        return ("opaque",)
-    children = (*added.values(), cls, kind.rule.counts and kind.rule.counts(value))
+    if is_opaque(value) and not added and published_name(cls):
+        return OPAQUE
+    children = (*added.values(), cls, kind.rule.counts(value))
     return Node(("ruled", list(added)), children, names=list(added), copied=True)
 
 
@@ -234,12 +269,27 @@ def _reduced(value: Any, kind: Kind, scope: Scope, walk: Reach) -> Node | Token:
         module = sys.modules.get(getattr(value, "__module__", None) or cls.__module__)
         return Node("global", (cls, module, reduced))
     build, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
-    if kind.rule and kind.rule.state:
-        state = kind.rule.state(state)
+    added = _added(value, kind, scope) if kind.slots or cls.__dictoffset__ else {}
+    if added:
+        carried = _names_in((arguments, state))
+        added = {key: item for key, item in added.items() if key not in carried}
+    if earlier := walk.earlier.get(id(value)):
+        state, added = as_before(state, value, earlier), as_before(added, value, earlier)
+    rule = kind.rule or _NO_RULE
+    if rule.state:
+        state = rule.state(state)
     if type(state) is dict:
         state = {key: item for key, item in state.items() if key not in scope.ignore and key not in kind.lazy}
-    children: tuple[Any, ...] = (cls, build, arguments, state, items and list(items), pairs and list(pairs))
-    if kind.packages and (added := _added(value, kind, scope)):
-        children += (added,)
+    children = (cls, build, arguments, state, items and list(items), pairs and list(pairs))
     descriptor = cls.__name__.endswith("_descriptor")
-    return Node("reduced", children, copied=not (kind.immutable or descriptor))
+    node = Node("reduced", children, copied=not (kind.immutable or descriptor))
+    return _extended(node, added, rule.adds and rule.adds(value))
+
+
+def _names_in(state: object, depth: int = 3) -> set[object]:
+    """The keys of the dicts near the top of a pickled state."""
+    if type(state) is dict:
+        return {*state, *_names_in(state.get("__dict__"), depth - 1)}
+    if type(state) is tuple and depth and len(state) < 32:
+        return set().union(*(_names_in(part, depth - 1) for part in state if type(part) in (dict, tuple)))
+    return set()

@@ -13,7 +13,7 @@ from .tokens import MISSING, SCALARS
 
 LARGE = 50_000  # elements, which take about a millisecond to look through
 _CONTAINERS = (list, set, dict)
-_DATA = SCALARS | {tuple, frozenset, *_CONTAINERS}
+_DATA = (*SCALARS, tuple, frozenset, *_CONTAINERS)
 
 
 def _is_large(lengths: list[int], items: list[Any]) -> bool:
@@ -24,13 +24,14 @@ class Watch:
     def __init__(self) -> None:
         self.mutable = False  # whether some value can be changed in place
         self.has_properties = False
+        self.filled_with_data = True  # and with no object, such as a model, that would take long to read
         self._bindings: list[tuple[Mapping[str, Any], str, Any, str]] = []
         self._attributes: list[tuple[object, str, Any, str]] = []
         self._namespaces: list[tuple[Mapping[str, Any], int, frozenset[str], Container[str], str]] = []
         self._contents: dict[str, tuple[list[Collection[Any]], list[int], list[Any]]] = {}
         self._probes: list[tuple[Callable[[], object], object, str]] = []
         self._large_probes: list[tuple[Callable[[], object], object, str]] = []
-        self._unfilled: dict[tuple[int, str], Mapping[str, Any]] = {}
+        self._unfilled: dict[tuple[int, str], tuple[Mapping[str, Any], str]] = {}
         self._filled: list[Watch] = []
 
     @property
@@ -63,29 +64,31 @@ class Watch:
     def setting(self, read: Callable[[], object], name: str) -> None:
         self._probes.append((read, read(), name))
 
-    def cached_property(self, namespace: Mapping[str, Any], key: str) -> None:
+    def cached_property(self, namespace: Mapping[str, Any], key: str, name: str) -> None:
         if key not in namespace:
             self.has_properties = True
-            self._unfilled[id(namespace), key] = namespace
+            self._unfilled[id(namespace), key] = namespace, name
 
-    def accept_filled(self) -> bool:
-        """Watch the data that cached properties have gained. Returns whether there was any."""
-        before = len(self._filled)
-        for place, namespace in list(self._unfilled.items()):
+    def accept_filled(self) -> list[str]:
+        """Watch, one level deep, what cached properties have gained. Returns their names."""
+        gained = []
+        for place, (namespace, name) in list(self._unfilled.items()):
             key = place[1]
-            if type(value := namespace.get(key, MISSING)) in _DATA:
+            if (value := namespace.get(key, MISSING)) is not MISSING:
                 self._unfilled.pop(place, None)
                 filled = Watch()
-                filled.binding(namespace, key, key)
-                if type(value) in _CONTAINERS:
-                    filled.contents(value, key)
-                if type(value) is dict:
-                    filled.contents(value.values(), key)
+                filled.binding(namespace, key, name)
+                if isinstance(value, _CONTAINERS):
+                    filled.contents(value, name)
+                if isinstance(value, dict):
+                    filled.contents(value.values(), name)
+                self.filled_with_data &= isinstance(value, _DATA)
                 self._filled.append(filled)
-        return len(self._filled) > before
+                gained.append(name)
+        return gained
 
-    def filled_has_changed(self) -> bool:
-        return any(filled.first_change() for filled in self._filled)
+    def change_in_filled(self) -> str | None:
+        return next(filter(None, (filled.first_change() for filled in self._filled)), None)
 
     def first_change(self, *, skim: bool = False) -> str | None:
         """`skim` does not look inside large values."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..attributes import added_attributes, package_of
 from .credentials import address, chosen_cookies, is_secret, public
-from .rule import Reduction, Rule, afresh, fields, stays
+from .rule import Reduction, Rule, afresh, fields, nothing, stays
 
 _NEGOTIATED = ("accept-encoding", "connection")  # the first follows what happens to be installed
 _API_SETTINGS = fields(
@@ -31,7 +31,7 @@ def _patches(owner: object) -> list[object]:
         if ".resources." in type(resource).__module__ and type(resource).__base__.__name__.endswith(
             "Resource"
         ):
-            added = added_attributes(resource, frozenset({package_of(type(resource))}))
+            added = added_attributes(resource, frozenset({package_of(type(resource))}), private=False)
             if inner := [*added.items(), *_patches(resource)]:
                 found.append((name, inner))
     return found
@@ -104,7 +104,7 @@ RULES = {
     "aiohttp.client.ClientSession": Rule(_aiohttp_session, stays, connects=True),
     "urllib3.poolmanager.PoolManager": Rule(_urllib3_pools, _urllib3_manager, connects=True),
     "urllib3.connectionpool.HTTPConnectionPool": Rule(_urllib3_pools, stays, connects=True),
-    "ssl.SSLContext": Rule(sends=_tls_context),
+    "ssl.SSLContext": Rule(nothing, _tls_context),
 }
 for _package in ("openai", "anthropic"):
     RULES[f"{_package}._base_client.BaseClient"] = Rule(_api_client, afresh(), connects=True)

@@ -6,7 +6,7 @@ import threading
 import time
 from typing import Any
 
-from .rule import Reduction, Rule, afresh, fields, stays
+from .rule import Reduction, Rule, afresh, fields, nothing, stays
 
 # A callback may change the arguments of the next attempt, and a predicate may refuse an answer.
 _RETRY_SETTINGS = fields("retry", "before", "after", "before_sleep", "reraise", "retry_error_cls", "enabled")
@@ -17,7 +17,7 @@ def _retrying(retrying: Any) -> object:
     return _RETRY_SETTINGS(retrying), fallback and (fallback, retrying.stop)
 
 
-def _nothing() -> None:
+def _none() -> None:
     return None
 
 
@@ -33,32 +33,33 @@ def _memory_storage(storage: Any) -> Reduction:
     return type(storage), ()
 
 
-_LIMITER = Rule(limits=True)
+_LIMITER = Rule(nothing, limits=True)
 RULES = {
     "tenacity.BaseRetrying": Rule(_retrying, afresh(_local=threading.local)),
     "threading.Semaphore": _LIMITER,
-    "asyncio.locks.Semaphore": Rule(sends=_async_semaphore, limits=True),
-    "asyncio.locks.Lock": Rule(sends=afresh(_waiters=_nothing, _loop=_nothing, _locked=bool)),
-    "anyio.Semaphore": Rule(sends=stays, limits=True),
-    "anyio.CapacityLimiter": Rule(sends=stays, limits=True),
+    "asyncio.locks.Semaphore": Rule(nothing, _async_semaphore, limits=True),
+    "asyncio.locks.Lock": Rule(nothing, afresh(_waiters=_none, _loop=_none, _locked=bool)),
+    "anyio.Semaphore": Rule(nothing, stays, limits=True),
+    "anyio.CapacityLimiter": Rule(nothing, stays, limits=True),
     "aiolimiter.leakybucket.AsyncLimiter": Rule(
-        sends=afresh(
+        nothing,
+        afresh(
             _last_check=float,
             _level=float,
             _next_count=_counter,
             _waiters=list,
-            _waker_handle=_nothing,
+            _waker_handle=_none,
             _event_loop=None,
         ),
         limits=True,
     ),
     "ratelimit.decorators.RateLimitDecorator": Rule(
-        sends=afresh(last_reset=time.monotonic, num_calls=int), limits=True
+        nothing, afresh(last_reset=time.monotonic, num_calls=int), limits=True
     ),
     "pyrate_limiter.limiter.Limiter": _LIMITER,
     "pyrate_limiter.abstracts.bucket.AbstractBucket": _LIMITER,
     "limits.strategies.RateLimiter": _LIMITER,
     "limits.aio.strategies.RateLimiter": _LIMITER,
-    "limits.storage.base.Storage": Rule(sends=stays, limits=True),
-    "limits.storage.memory.MemoryStorage": Rule(sends=_memory_storage, limits=True),
+    "limits.storage.base.Storage": Rule(nothing, stays, limits=True),
+    "limits.storage.memory.MemoryStorage": Rule(nothing, _memory_storage, limits=True),
 }

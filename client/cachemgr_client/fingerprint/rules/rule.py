@@ -16,15 +16,27 @@ class Rule(NamedTuple):
     """
 
     counts: Callable[[Any], object] | None = None
-    """Returns all of an instance that can change an answer. With neither this nor `state`, nothing can."""
+    """Returns all of an instance that can change an answer, or None. It stands in for the pickled state."""
     sends: Callable[[Any], Reduction] | None = None
     """Stands in for `__reduce__`."""
     state: Callable[[Any], Any] | None = None
     """For an instance that counts by its pickled state: returns that state, less what is incidental."""
+    adds: Callable[[Any], object] | None = None
+    """Returns what the pickled state leaves out, or None."""
+    caches: tuple[str, ...] = ()
+    """Attributes that reading an instance may fill."""
+    tidies: Callable[[Any], Callable[[], dict[str, Any]] | None] | None = None
+    """If a read may rearrange this instance, a function that then returns those attributes as they were."""
+    displays: bool = False
+    """Code that only calls its methods sees nothing of it."""
     connects: bool = False
     """It keeps sockets open, which two processes must not share."""
     limits: bool = False
     """It limits the calls of one process, so each copy would allow as many again."""
+
+
+def nothing(value: object) -> None:
+    return None
 
 
 def fields(*names: str) -> Callable[[Any], object]:

@@ -15,10 +15,10 @@ from typing import Any
 import cloudpickle
 from cloudpickle.cloudpickle import _get_or_create_tracker_id
 
-from .. import modules
+from .. import fills, modules
 from ..attributes import attribute_of
 from ..bytecode import read_code
-from ..kinds import kind_of, process_global
+from ..kinds import kind_of, process_global, reduce_value
 from ..tokens import MISSING
 from ..units import is_single_dispatch
 from . import arrival
@@ -70,6 +70,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self._shipment = _Step(arrival.Shipment)
+        self._unfilled = fills.left_behind()
         self._homes: dict[int, _Step] = {}
         self._methods: set[int] = set()
         self._later: deque[object] = deque()
@@ -144,6 +145,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             raise TypeError("it is an open file")
         if kind.rule and kind.rule.sends:
             return kind.rule.sends(value)
+        if earlier := self._unfilled.get(id(value)):
+            build, arguments, state, *rest = (*reduce_value(value), None)[:5]
+            return build, arguments, fills.as_before(state, value, earlier), *rest
         if kind.name == "module" and modules.is_local_module(value) and not modules.native_digest(value):
             return _reduction(_Step(arrival.first, self._home(vars(value))), self._whole(vars(value)))
         if kind.name == "member" and not modules.published_name(type(value)):
