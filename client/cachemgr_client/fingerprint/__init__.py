@@ -7,8 +7,9 @@ from typing import Any
 
 from cachemgr_client.declared import Declared, OpOptions
 
-from . import fills
+from . import fills, loaders
 from .memory import empty_if_outdated, holders_of
+from .mutations import first_changed
 from .parts import differences, parts_of
 from .rules import CLIENT_PACKAGES
 from .tokens import SCALARS, Obstacle, Unfingerprintable, pack, seal
@@ -82,15 +83,28 @@ class Fingerprint:
     @functools.cached_property
     def may_change(self) -> str | None:
         """The name of a captured variable that the code plainly changes. Only a run shows for certain."""
-        from .mutations import first_changed
-
         return first_changed(list(self._walk.units.values()), self._walk.instances)
+
+    @functools.cached_property
+    def _changed_loaders(self) -> list[Any]:
+        functions = [
+            u.thing for u in self._walk.units.values() if u.written and not isinstance(u.thing, type)
+        ]
+        return [
+            memo
+            for memo, _ in self._memos
+            if loaders.is_loader(memo)
+            and any(loaders.changed_in(f.__code__, f.__globals__, memo, nested=True) for f in functions)
+        ]
 
     def changed_state(self, *, skim: bool = False) -> str | None:
         """The name of something reached that is no longer what it was. `skim` leaves out large values."""
         watch = self._watch
         if name := watch.change_in_filled():
             return name
+        for loader in self._changed_loaders:
+            if loaders.holds_container(loader):
+                return str(loader.__name__)
         gained = watch.accept_filled()
         name = watch.first_change(skim=skim)
         if name is None:
@@ -109,6 +123,8 @@ class Fingerprint:
 
         A cached property that gains a value while no operation is `running` may have been assigned it.
         """
+        if self._memos and any(loaders.holds_altered(memo) for memo, _ in self._memos):
+            return True
         if self._watch.has_properties:
             self._overridden |= bool(self._watch.accept_filled()) and not running
             if self._overridden or self._watch.change_in_filled():

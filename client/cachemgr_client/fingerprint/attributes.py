@@ -70,15 +70,21 @@ def added_attributes(value: object, packages: frozenset[str], *, private: bool =
 
 
 def filled_by_reading(cls: type, packages: frozenset[str], name: str) -> bool:
-    """Whether this private attribute is set by the getter of a library's property, or by its `__hash__`."""
-    members = [item for base in cls.__mro__ if package_of(base) in packages for item in vars(base).items()]
-    readers = [
-        member.fget if type(member) is property else member
-        for key, member in members
-        if type(member) is property or key in ("__hash__", "__str__", "__repr__")
-    ]
-    codes = [code for reader in readers for code in _code_in(reader) if name in code.co_names]
-    return name.startswith("_") and any(_sets_on_self(code, name) for code in codes)
+    """Whether a library sets this private attribute in a getter or `__hash__`, and else only at the start."""
+    readers: list[object] = []
+    writers: list[object] = []
+    for base in cls.__mro__:
+        for key, member in vars(base).items() if package_of(base) in packages else ():
+            if type(member) is property:
+                readers.append(member.fget)
+                writers.append(member.fset)
+            elif key not in ("__new__", "__init__", "__setstate__"):
+                (readers if key in ("__hash__", "__str__", "__repr__") else writers).append(member)
+
+    def set_by(members: list[object]) -> bool:
+        return any(_sets_on_self(code, name) for member in members for code in _code_in(member))
+
+    return name.startswith("_") and set_by(readers) and not set_by(writers)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -99,9 +105,7 @@ def _is_own(cls: type, packages: frozenset[str], name: str, private: bool) -> bo
         return _mentions(bases, name) or not (private or _mentions(others, name))
     if any(name in annotations_of(base) for base in bases):
         return True
-    return any(
-        name in code.co_names and _sets_on_self(code, name) for base in bases for code in _methods(base)
-    )
+    return any(_sets_on_self(code, name) for base in bases for code in _methods(base))
 
 
 def _mentions(classes: list[type], name: str) -> bool:
@@ -127,6 +131,8 @@ def _code_in(member: object) -> Iterator[CodeType]:
 
 
 def _sets_on_self(code: CodeType, name: str) -> bool:
+    if name not in code.co_names:
+        return False
     for before, step in itertools.pairwise(dis.get_instructions(code)):
         if step.opname == "STORE_ATTR" and step.argval == name:
             # One instruction may load two variables.

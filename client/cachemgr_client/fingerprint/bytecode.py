@@ -4,7 +4,7 @@ import dis
 import itertools
 import re
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -134,6 +134,13 @@ def read_code(code: CodeType) -> Reading:
             _readings.clear()
         reading = _readings[id(code)] = Reading(code)
     return reading
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
 
 
 def _steps(code: CodeType) -> list[dis.Instruction]:

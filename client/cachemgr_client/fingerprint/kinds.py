@@ -52,6 +52,7 @@ _BY_BASE = {
     "typing.TypeVar": "type variable",
     "typing.ParamSpec": "type variable",
     "typing.ForwardRef": "forward reference",
+    "annotationlib.ForwardRef": "forward reference",
     "typing.TypeAliasType": "type alias",
 }
 _OBSTACLES = {

@@ -4,11 +4,10 @@ import functools
 import importlib
 import importlib.util
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import FunctionType, GenericAlias, ModuleType, UnionType
+from types import ModuleType
 from typing import Any
 
 from blake3 import blake3
@@ -103,7 +102,7 @@ def published_name(value: Any) -> tuple[str, str] | None:
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if not isinstance(module, str) or not isinstance(name, str):
         return None
-    if isinstance(value, type) and value.__flags__ & _IMMUTABLE_TYPE:
+    if isinstance(value, type) and is_immutable(value):
         return module, name
     if library_named(module) is None:
         return None
@@ -113,6 +112,10 @@ def published_name(value: Any) -> tuple[str, str] | None:
     if found is value or getattr(found, "__func__", None) is value:
         return module, name
     return (module, name) if isinstance(value, type) and _is_native(value) else None
+
+
+def is_immutable(cls: type) -> bool:
+    return bool(cls.__flags__ & _IMMUTABLE_TYPE)
 
 
 def _is_native(cls: type) -> bool:
@@ -134,37 +137,34 @@ def _file_digest(file: str) -> str:
         return blake3(stream.read()).hexdigest()
 
 
-def members(namespace: Mapping[str, Any]) -> list[str]:
+def members(namespace: dict[str, Any]) -> list[str]:
     """The names that count when a module counts whole."""
     kept = ("__getattr__", "__all__", "__version__")
-    return sorted(name for name in list(namespace) if name in kept or not name.startswith(("__", "@")))
+    names = sorted(name for name in list(namespace) if name in kept or not name.startswith(("__", "@")))
+    return [name for name in names if _bound(namespace, name) is not MISSING]
+
+
+def _bound(namespace: dict[str, Any], name: str) -> Any:
+    """A lazy import, from Python 3.15, is carried out as its first use would."""
+    value = namespace.get(name, MISSING)
+    if type(value).__name__ == "lazy_import" and type(value).__module__ == "builtins":
+        try:
+            value = namespace[name] = value.resolve()
+        except ImportError:
+            return MISSING
+    return value
 
 
 def follow(namespace: dict[str, Any], chain: tuple[str, ...]) -> Iterator[tuple[dict[str, Any], str, Any]]:
     """Each binding along `a.b.c`, for as long as it leads through modules that have the next name."""
     for at, name in enumerate(chain):
-        value = namespace.get(name, MISSING)
+        value = _bound(namespace, name)
         yield namespace, name, value
         if not issubclass(type(value), ModuleType) or at + 1 == len(chain):
             return
         namespace = vars(value)
         if chain[at + 1] not in namespace or chain[at + 1].startswith("__"):
             return
-
-
-def named_in_annotations(cls: type) -> Iterator[tuple[dict[str, Any], str]]:
-    """The types that its annotations name in text, which a library may look up and build."""
-    functions = (member for member in vars(cls).values() if type(member) is FunctionType)
-    homes = (function.__globals__ for function in functions)
-    home = next((home for home in homes if home.get("__name__") == cls.__module__), {})
-    annotations = vars(cls).get("__annotations__")
-    texts = [text for text in annotations.values() if type(text) is str] if type(annotations) is dict else []
-    for name in sorted(home.keys() & re.findall(r"\w+", " ".join(texts))):
-        if (
-            issubclass(type(home[name]), type | GenericAlias | UnionType)
-            or type(home[name]).__module__ == "typing"
-        ):
-            yield home, name
 
 
 def absolute_name(statement: Import, namespace: Mapping[str, Any]) -> str:

@@ -39,11 +39,13 @@ class Use(NamedTuple):
     stores: bool
 
 
-def uses_in(code: CodeType, outer: frozenset[str]) -> Iterator[Use]:
+def uses_in(code: CodeType, outer: frozenset[str], *, nested: bool = True) -> Iterator[Use]:
     """What the code, and that nested in it, does with globals and with the variables named in `outer`."""
     # An expression begins where the one that it extends does, and ends later.
     begun: dict[object, list[tuple[Any, Use]]] = collections.defaultdict(list)
     last: Use | None = None
+    defined = {constant.co_name for constant in code.co_consts if isinstance(constant, CodeType)}
+    aliases: dict[str, Use] = {}
     for step in dis.get_instructions(code):
         name, place = step.opname, step.positions
         if name in ("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "KW_NAMES") or place is None:
@@ -51,28 +53,41 @@ def uses_in(code: CodeType, outer: frozenset[str]) -> Iterator[Use]:
         start, end = (place.lineno, place.col_offset), (place.end_lineno or 0, place.end_col_offset or 0)
         inner = next((use for stop, use in reversed(begun[start]) if stop < end), None)
         use, stores = None, name.startswith(("STORE", "DELETE"))
-        if name.endswith(("_GLOBAL", "LOAD_NAME")):
+        if name.startswith(("STORE_FAST", "STORE_NAME")):
+            target = step.argval[0] if isinstance(step.argval, tuple) else step.argval
+            aliases.pop(target, None)
+            if last and target not in defined:
+                aliases[target] = last
+        if name == "LOAD_NAME" and step.argval in aliases:
+            use = aliases[step.argval]
+        elif name.endswith(("_GLOBAL", "LOAD_NAME")):
             use = Use(True, (step.argval,), stores)
         elif "LOAD_FAST" in name or name.endswith("_DEREF"):
             # An instruction that loads two variables has the position of the first.
             *first, variable = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-            if first and first[0] in outer and not stores:
-                begun[start].append((end, Use(False, (first[0],), False)))
-            if variable in outer:
+            if first and not stores and (first[0] in outer or first[0] in aliases):
+                begun[start].append((end, aliases.get(first[0]) or Use(False, (first[0],), False)))
+            if variable in aliases:
+                use = aliases[variable]
+            elif variable in outer:
                 use = Use(False, (variable,), stores and name.endswith("_DEREF"))
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR") and (base := last or inner):
             use = Use(base.is_global, (*base.path, step.argval), stores)
         elif (name in _STORES or name == "BINARY_SUBSCR" or step.argrepr == "[]") and inner:
             use = Use(inner.is_global, (*inner.path, ITEM), stores)
         elif name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") and inner:
-            path = (*inner.path[:-1], ITEM) if inner.path[1:][-1:] == ("get",) else (*inner.path, CALL)
-            use = Use(inner.is_global, path, False)
+            if inner.path[1:][-1:] == ("get",):
+                use = Use(inner.is_global, (*inner.path[:-1], ITEM), False)
+            elif name == "CALL" and not step.arg:  # as of a loader
+                use = Use(inner.is_global, (*inner.path, CALL), False)
+            else:
+                begun[start].clear()
         last = use if use and not use.stores else None
         if last and not isinstance(step.argval, tuple):
             begun[start].append((end, last))
         if use:
             yield use
-    for constant in code.co_consts:
+    for constant in code.co_consts if nested else ():
         if isinstance(constant, CodeType):
             yield from uses_in(constant, outer & set(constant.co_freevars))
 

@@ -67,6 +67,7 @@ class Reach:
         self.lazy: dict[int, type] = {}  # classes with cached properties, of which an instance is reached
         self.before: dict[int, Before] = {}  # by the id of an object that may fill a cache
         self.earlier: Mapping[int, Earlier] = {}  # objects are read as if these fills had not happened
+        self.quoted: list[tuple[Unit, dict[str, Any], str]] = []  # types named in text, and by whom
         self.instances: dict[int, tuple[object, str]] = {}  # by class: the first reached, and its name
         self.memo_like: dict[str, bool] = {}  # by ignored name: whether it could be filled from a file
         self.memos: dict[int, Any] = {}
@@ -138,6 +139,8 @@ class Reach:
         module = sys.modules.get(name[0])
         library = modules.library_of(namespace) if namespace else modules.library_named(name[0])
         self.libraries.add(name[0])
+        if name[0] in ("inspect", "typing", "annotationlib"):
+            self.words.add(name[1])  # it may have been imported under another name
         if scope.version:
             return ("library", name[0].partition(".")[0].lstrip("_"), name[1])
         self.use(library or {}, scope)

@@ -1,6 +1,7 @@
 """What the parts of a fingerprint are made of."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import msgpack
@@ -76,3 +77,15 @@ def seal(tag: Token, tokens: Sequence[Token]) -> bytes:
     for start in range(0, len(tokens), _CHUNK):
         hasher.update(pack(tokens[start : start + _CHUNK]))
     return hasher.digest()
+
+
+def seal_each(tags: Iterable[Token], rows: Iterable[Sequence[Token]]) -> list[Token]:
+    """The tokens of many short nodes that are in no cycle."""
+    packer = msgpack.Packer(default=_long_integer, unicode_errors="surrogatepass")
+    packed = map(packer.pack, zip(zip(tags, repeat(None)), rows, strict=False))
+    return list(zip(map(blake3.digest, map(blake3, packed))))
+
+
+def in_order(tokens: Sequence[Token]) -> list[Token]:
+    """The tokens of a set."""
+    return sorted(tokens) if {str}.issuperset(map(type, tokens)) else sorted(map(pack, tokens))

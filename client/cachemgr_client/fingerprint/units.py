@@ -8,13 +8,14 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Modu
 from typing import Any
 
 from . import modules
+from .annotations import LAZY_MEMBERS, all_quoted_types, annotations_of, members_of, quoted_types
 from .attributes import attribute_of
 from .bytecode import Reading, read_code
+from .encoding.reader import Reader
+from .encoding.values import OPAQUE, is_opaque
 from .kinds import kind_of
 from .reach import Unit
-from .reader import Reader
 from .tokens import MISSING, SCALARS, Token
-from .values import OPAQUE, is_opaque
 
 # Where a class was written, and what libraries derive from the rest of it or fill in on use.
 _CLASS_NOISE = frozenset(
@@ -109,7 +110,9 @@ def _function(unit: Unit, walk: Reader) -> None:
     if "docstrings" in walk.sees:
         variable("docstring", "__doc__", function.__doc__, f"{unit.name}.__doc__")
     if "annotations" in walk.sees or _wrapped_by_package(unit):
-        unit.tokens.append(walk.value(function.__annotations__, f"{unit.name}.__annotations__", None))
+        unit.tokens.append(walk.value(annotations_of(function), f"{unit.name}.__annotations__", None))
+        if library is None:
+            walk.quoted += [(unit, *named) for named in all_quoted_types(function)]
 
 
 def _wrapped_by_package(unit: Unit) -> bool:
@@ -245,7 +248,8 @@ def _class(unit: Unit, walk: Reader) -> None:
         cls.model_rebuild(raise_errors=False)
     unit.file = os.path.basename(getattr(sys.modules.get(cls.__module__), "__file__", None) or "")
     heritage = walk.encoder.encode((type(cls), *cls.__bases__), unit.name, unit.scope)
-    skipped = _CLASS_NOISE | ignore
+    skipped = _CLASS_NOISE | LAZY_MEMBERS | ignore
+    members = members_of(cls)
     # A model's docstring is part of its schema. A dataclass without one is given its signature.
     if "__pydantic_fields__" in namespace or (
         "docstrings" in walk.sees and not str(cls.__doc__).startswith(f"{cls.__name__}(")
@@ -253,14 +257,14 @@ def _class(unit: Unit, walk: Reader) -> None:
         skipped -= {"__doc__"}
     names = [
         name
-        for name, member in sorted(namespace.items())
+        for name, member in sorted(members.items())
         if name not in skipped
         and not issubclass(type(member), GetSetDescriptorType | MemberDescriptorType)
         and not (name == "__annotations__" and not member)  # made by the first look at it
     ]
     workings = []
     for name in names:
-        member = namespace[name]
+        member = members[name]
         internal = name.startswith("_") and name.endswith("_")
         is_code = internal or name == "_field_defaults" or kind_of(type(member)).name in _METHOD_KINDS
         shown = f"{unit.name}.{name}"
@@ -272,8 +276,9 @@ def _class(unit: Unit, walk: Reader) -> None:
                 del unit.values[key]
         if walk.watch:
             walk.watch.binding(namespace, name, shown)
-    for home, name in modules.named_in_annotations(cls):
+    for home, name in quoted_types(cls):
         unit.tokens.append((name, walk.value(home[name], name, None)))
+    walk.quoted += [(unit, *named) for named in all_quoted_types(cls)]
     for name in ignore & namespace.keys():
         walk.ignore(name, namespace[name])
     unit.written = modules.library_named(cls.__module__) is None

@@ -8,8 +8,11 @@ from typing import Any
 
 from . import fills
 from .ambient import finds_its_folder, settings_used, source_text
+from .annotations import LAZY_MEMBERS
+from .encoding.reader import Reader
+from .modules import published_name
+from .patches import patchable, patches
 from .reach import Unit
-from .reader import Reader
 from .tokens import pack, seal
 from .units import read_unit
 from .watch import Watch
@@ -17,10 +20,12 @@ from .watch import Watch
 # Code that uses one of these words can see what is otherwise left out.
 _INTROSPECTION = {
     **dict.fromkeys(("__doc__", "getdoc"), "docstrings"),
-    **dict.fromkeys(("__annotations__", "get_type_hints", "get_annotations", "signature"), "annotations"),
+    **dict.fromkeys(("__annotations__", "__annotate__", "get_type_hints", "get_annotations"), "annotations"),
+    **dict.fromkeys(("signature", "from_callable", "getfullargspec"), "annotations"),
     "__subclasses__": "subclasses",
     **dict.fromkeys(("getsource", "getsourcelines", "findsource"), "source"),
 }
+_FILLED_IN_CLASSES = frozenset({"__slotnames__", "__annotations__", *LAZY_MEMBERS})
 
 
 class Walk(Reader):
@@ -46,15 +51,48 @@ class Walk(Reader):
             walk = cls(Watch() if watched else None, on_path, sees)
             walk._start, walk.earlier = (value, name), earlier
             walk.root.tokens.append(walk.value(value, name, name))
-            while walk._queue:
+            while walk._queue or walk._follow_quoted() or walk._follow_patches():
                 walk._read(walk._queue.popleft())
             needed = {_INTROSPECTION[word] for word in walk.words if word in _INTROSPECTION}
             # An import adds its module to a package, which may have been read already.
             if needed <= sees and not walk.imported:
                 walk._add_settings()
                 walk.finished = True
+                vars(walk).pop("encoder", None)  # it holds a token for every value
                 return walk
             sees |= needed
+
+    def _follow_quoted(self) -> bool:
+        """Reach the classes that only the text of an annotation names. Returns whether there were any."""
+        quoted, self.quoted = self.quoted, []
+        for unit, home, name in quoted:
+            named = home[name]
+            if (
+                isinstance(named, type)
+                and not published_name(named)
+                and (id(named), unit.scope) not in self.units
+            ):
+                self.current = unit
+                unit.tokens.append((name, self.value(named, name, None)))
+        return bool(self._queue)
+
+    def _follow_patches(self) -> bool:
+        """Reach what the user has set on libraries. Returns whether that led to more code."""
+        if self.watch is None or not self.packages:  # it has none if a version stands in for all code
+            return False
+        words, libraries = self.words, self.libraries
+        self.current = self.root
+        for patch in patches(words, libraries):
+            self.watch.binding(vars(patch.owner), patch.name, patch.place)
+            if not any(unit.thing is patch.code for unit in self.units.values()):
+                self.root.tokens.append((patch.place, self.value(patch.code, patch.place, None)))
+        if not self._queue:
+            for owner in patchable(libraries):
+                if isinstance(owner, type):
+                    self.watch.additions(vars(owner), _FILLED_IN_CLASSES, owner.__name__)
+                    for name in vars(owner).keys() & words:
+                        self.watch.binding(vars(owner), name, f"{owner.__name__}.{name}")
+        return bool(self._queue)
 
     def _add_settings(self) -> None:
         self.current = self.root

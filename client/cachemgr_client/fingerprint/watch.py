@@ -3,21 +3,16 @@
 Snapshots are compared by identity. Equality would run the user's `__eq__`, and takes 1 for 1.0.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Mapping
-from itertools import chain
-from operator import is_
 from typing import Any
 
 from .attributes import attribute_of
+from .snapshots import LARGE, Contents
 from .tokens import MISSING, SCALARS
 
-LARGE = 50_000  # elements, which take about a millisecond to look through
 _CONTAINERS = (list, set, dict)
 _DATA = (*SCALARS, tuple, frozenset, *_CONTAINERS)
-
-
-def _is_large(lengths: list[int], items: list[Any]) -> bool:
-    return len(lengths) + len(items) > LARGE
 
 
 class Watch:
@@ -28,7 +23,7 @@ class Watch:
         self._bindings: list[tuple[Mapping[str, Any], str, Any, str]] = []
         self._attributes: list[tuple[object, str, Any, str]] = []
         self._namespaces: list[tuple[Mapping[str, Any], int, frozenset[str], Container[str], str]] = []
-        self._contents: dict[str, tuple[list[Collection[Any]], list[int], list[Any]]] = {}
+        self._contents: defaultdict[str, Contents] = defaultdict(Contents)
         self._probes: list[tuple[Callable[[], object], object, str]] = []
         self._large_probes: list[tuple[Callable[[], object], object, str]] = []
         self._unfilled: dict[tuple[int, str], tuple[Mapping[str, Any], str]] = {}
@@ -36,7 +31,7 @@ class Watch:
 
     @property
     def large(self) -> bool:
-        return bool(self._large_probes) or any(_is_large(*each[1:]) for each in self._contents.values())
+        return bool(self._large_probes) or any(each.large for each in self._contents.values())
 
     def binding(self, namespace: Mapping[str, Any], key: str, name: str) -> None:
         self._bindings.append((namespace, key, namespace.get(key, MISSING), name))
@@ -49,13 +44,17 @@ class Watch:
 
     def contents(self, live: Collection[Any], name: str) -> None:
         """Watch a builtin container, or a view of one. All under one name are compared in one pass."""
-        self.mutable = True
-        if name not in self._contents:
-            self._contents[name] = ([], [], [])
-        containers, lengths, items = self._contents[name]
-        containers.append(live)
-        lengths.append(len(live))
-        items.extend(live)
+        self.all_contents([live], name, dicts=False)
+
+    def all_contents(self, containers: list[Any], name: str, *, dicts: bool) -> None:
+        if containers:
+            self.mutable = True
+            self._contents[name].add(containers, dicts=dicts)
+
+    def all_slots(self, owners: list[Any], slots: tuple[str, ...], name: str) -> None:
+        if slots:
+            self.mutable = True
+            self._contents[name].add_slots(owners, slots)
 
     def probe(self, measure: Callable[[], object], expected: object, name: str, size: int) -> None:
         self.mutable = True
@@ -105,12 +104,8 @@ class Watch:
                     for key in namespace.keys() - keys:
                         if key not in harmless:
                             return f"{name}.{key}"
-            for name, (containers, lengths, items) in self._contents.items():
-                if skim and _is_large(lengths, items):
-                    continue
-                if list(map(len, containers)) != lengths:
-                    return name
-                if not all(map(is_, chain.from_iterable(containers), items)):
+            for name, contents in self._contents.items():
+                if not (skim and contents.large) and contents.changed():
                     return name
             for measure, expected, name in self._probes if skim else self._probes + self._large_probes:
                 if measure() != expected:

@@ -27,6 +27,16 @@ def _mask(array: Any) -> object:
     return parts if any(parts) else None
 
 
+def _default_fill_value(array: Any) -> Callable[[], dict[str, Any]] | None:
+    """It is set when it is first asked for."""
+    if array._fill_value is not None or array.dtype.names:
+        return None
+    default = sys.modules["numpy.ma"].default_fill_value(array)
+    return lambda: (
+        {"_fill_value": None} if array._fill_value is not None and array._fill_value == default else {}
+    )
+
+
 def _beyond_the_pixels(image: Any) -> object:
     parts: list[object] = []
     if image.palette is not None and image.palette.mode == "RGBA":
@@ -107,8 +117,8 @@ def _given_vocabulary(vectoriser: Any) -> Callable[[], dict[str, Any]] | None:
 
 RULES = {
     "builtins.BaseException": Rule(adds=_chain, state=lambda state: state or None),
-    "numpy.ma.MaskedArray": Rule(adds=_mask),
-    "numpy.ma.core.MaskedArray": Rule(adds=_mask),
+    "numpy.ma.MaskedArray": Rule(adds=_mask, tidies=_default_fill_value),
+    "numpy.ma.core.MaskedArray": Rule(adds=_mask, tidies=_default_fill_value),
     "PIL.Image.Image": Rule(adds=_beyond_the_pixels),
     "pandas": Rule(caches=("_cache",)),
     "networkx": Rule(caches=("__networkx_cache__",)),

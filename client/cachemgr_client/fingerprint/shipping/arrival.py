@@ -12,6 +12,7 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ..modules import SHIPPED
+from ..tokens import MISSING
 
 
 class Shipment:
@@ -20,6 +21,7 @@ class Shipment:
     def __init__(self) -> None:
         self.modules: dict[str, ModuleType] = {}
         self.classes: list[type] = []
+        self._patches: list[tuple[object, str, object]] = []
         self._builtins = {**vars(builtins), "__import__": self._import}
 
     def module(self, identity: dict[str, Any], importable: bool) -> ModuleType:
@@ -28,6 +30,21 @@ class Shipment:
         if importable:
             self.modules[module.__name__] = module
         return module
+
+    def patch(self, owner: object, name: str, member: object) -> None:
+        self._patches.append((owner, name, member))
+
+    def _apply_patches(self) -> None:
+        """In place of the last shipment's."""
+        while _unpatched:
+            owner, name, member = _unpatched.pop()
+            if member is MISSING:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, member)
+        for owner, name, member in self._patches:
+            _unpatched.append((owner, name, vars(owner).get(name, MISSING)))
+            setattr(owner, name, member)
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
@@ -41,6 +58,7 @@ class Shipment:
 
     def announce(self) -> None:
         """Let pickle find the classes by name, in place of the last shipment's. Real modules stay."""
+        self._apply_patches()
         main = vars(sys.modules["__main__"])
         for name, module in list(sys.modules.items()):
             if isinstance(module, _Announced):
@@ -64,6 +82,7 @@ class Shipment:
 
 
 _lent_to_main: list[str] = []
+_unpatched: list[tuple[object, str, object]] = []
 
 
 class _Announced(ModuleType):
@@ -120,6 +139,10 @@ def bind(module: ModuleType, name: str, value: object) -> None:
     vars(module)[name] = value
 
 
+def constant(value: object) -> Callable[[], object]:
+    return lambda: value
+
+
 def new_memo(function: Callable[..., Any], parameters: Mapping[str, Any]) -> object:
     return functools.lru_cache(**parameters)(function)
 
@@ -134,6 +157,13 @@ def new_single_dispatch(registry: Mapping[type, Callable[..., Any]]) -> object:
 def new_type_variable(name: str, constraints: tuple[Any, ...], bound: Any) -> object:
     make: Any = typing.TypeVar
     return make(name, *constraints, bound=bound)
+
+
+def new_alias(name: str, value: CellType) -> object:
+    """Only the statement makes an alias whose value is looked up later."""
+    namespace: dict[str, Any] = {"_cell_": value, "__name__": "__main__"}
+    exec(f"type {name} = _cell_.cell_contents", namespace)
+    return namespace[name]
 
 
 def new_class(

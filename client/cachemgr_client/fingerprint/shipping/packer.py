@@ -5,6 +5,7 @@ import enum
 import functools
 import importlib
 import io
+import re
 import sys
 import threading
 from collections import deque
@@ -16,9 +17,12 @@ import cloudpickle
 from cloudpickle.cloudpickle import _get_or_create_tracker_id
 
 from .. import fills, modules
-from ..attributes import attribute_of
-from ..bytecode import read_code
+from ..annotations import all_quoted_types, annotations_of, computes_annotations, lazy_field, members_of
+from ..attributes import attribute_of, package_of
+from ..bytecode import nested_code, read_code
 from ..kinds import kind_of, process_global, reduce_value
+from ..loaders import holds_altered
+from ..patches import patches
 from ..tokens import MISSING
 from ..units import is_single_dispatch
 from . import arrival
@@ -28,6 +32,7 @@ _FUNCTION_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__defa
 _CLASS_BODY = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 # The methods that loading an instance may call.
 _REBUILDING = {"__hash__", "__eq__", "__new__", "__init__", "__post_init__", "__setstate__", "__setitem__"}
+_READS_HINTS = {"get_type_hints", "get_annotations", "signature"}
 _MAX_NESTING = 16
 _LOCKS: dict[type, Callable[[], object]] = {
     type(threading.Lock()): threading.Lock,
@@ -76,21 +81,40 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._later: deque[object] = deque()
         self._last: list[object] = []
         self._classes: deque[type] = deque()
-        self._wants_subclasses = False
+        self._words: set[str] = set()
+        self._libraries: set[str] = set()
+        self._patched: set[tuple[int, str]] = set()
+        self._functions: deque[FunctionType] = deque()
         self._names: list[str] = []
         self._recent: deque[object] = deque(maxlen=64)
 
     def pack(self, obj: object) -> None:
         self.dump(self._shipment)
         self.dump(obj)
-        while self._later or self._last or (self._wants_subclasses and self._classes):
+        while True:
             if self._later:
                 self.dump([self._later.popleft()])
-            elif self._wants_subclasses and self._classes:
+            elif "__subclasses__" in self._words and self._classes:
                 self.dump(type.__subclasses__(self._classes.popleft()))
-            else:
+            elif self._functions and self._words & _READS_HINTS:
+                self._send_quoted(self._functions.popleft())
+            elif self._last:
                 self.dump([self._last.pop()])
+            elif not self._send_patches():
+                break
         self.dump(None)
+
+    def _send_patches(self) -> bool:
+        for owner, name, _ in patches(self._words, self._libraries):
+            if (id(owner), name) not in self._patched:
+                self._patched.add((id(owner), name))
+                member = _named(f"{owner.__name__}.{name}", vars(owner)[name])
+                self._later.append(_Step(arrival.Shipment.patch, self._shipment, owner, name, member))
+        return bool(self._later)
+
+    def _send_quoted(self, owner: object) -> None:
+        for home, name in all_quoted_types(owner):
+            self._later.extend(self._chain(home, (name,)))
 
     def explain(self, error: Exception) -> str:
         names = self._names[-1:]
@@ -155,15 +179,29 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if kind.name == "type variable" and type(value).__name__ == "ParamSpec":
             return type(value), (value.__name__,)
         if kind.name == "type variable" and modules.library_named(value.__module__) is None:
-            return arrival.new_type_variable, (value.__name__, value.__constraints__, value.__bound__)
+            return arrival.new_type_variable, (
+                value.__name__,
+                lazy_field(value, "__constraints__") or (),
+                lazy_field(value, "__bound__"),
+            )
+        if kind.name == "type alias" and modules.library_named(value.__module__) is None:
+            return _alias(value)
+        if kind.name == "function" and computes_annotations(value):
+            return arrival.first, (None,)  # the annotations travel as values
         if kind.name == "forward reference":
             return type(value), (value.__forward_arg__,)
-        if kind.name not in ("function", "class", "memo") or modules.published_name(value):
+        if kind.name == "module":
+            self._libraries.add(value.__name__)
+        if kind.name not in ("function", "class", "memo"):
+            return None
+        if published := modules.published_name(value):
+            self._libraries.add(published[0])
             return None
         if kind.name == "class":
             return self._class(value)
         if kind.name == "memo":
-            return arrival.new_memo, (value.__wrapped__, value.cache_parameters())
+            function = _Step(arrival.constant, value()) if holds_altered(value) else value.__wrapped__
+            return arrival.new_memo, (function, value.cache_parameters())
         if is_single_dispatch(value):
             return arrival.new_single_dispatch, (dict(value.registry),)
         return self._function(value)
@@ -186,7 +224,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         closure = _Step(tuple, [_named(name, cell) for name, cell in cells]) if code.co_freevars else None
-        fields = {name: getattr(function, name) for name in (*_FUNCTION_FIELDS, "__annotations__")}
+        fields = {name: getattr(function, name) for name in _FUNCTION_FIELDS}
+        fields["__annotations__"] = annotations_of(function)
         parameters = reversed(code.co_varnames[: code.co_argcount])
         defaults = dict(zip(parameters, reversed(function.__defaults__ or ()), strict=False))
         # Sent first under their names, so that a failure can be named.
@@ -203,14 +242,17 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _globals(self, function: FunctionType) -> Iterator[object]:
         reading, namespace = read_code(function.__code__), function.__globals__
-        if "__subclasses__" in reading.words:
-            self._wants_subclasses = True
+        self._functions.append(function)
+        self._words |= reading.words
         for chain in sorted(reading.chains):
             yield from self._chain(namespace, chain)
+        for name in sorted(_tables_in_sql(function, reading.words)):
+            yield from self._chain(namespace, (name,))
         if reading.uses_all_globals:
             yield from self._whole(namespace)
         for statement in reading.statements:
             found = modules.imported(statement, namespace)
+            self._libraries.add(statement.module)
             if not isinstance(found, modules.LocalModules):
                 continue
             path = list(found.values())
@@ -244,7 +286,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _class(self, cls: type) -> Any:
         self._classes.append(cls)
-        namespace = vars(cls)
+        namespace = members_of(cls)
         body = {name: namespace[name] for name in _CLASS_BODY if name in namespace}
         body["__qualname__"] = cls.__qualname__
         tracked_as = _get_or_create_tracker_id(cls)
@@ -265,8 +307,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             step = _Step(arrival.set_in_class, cls, name, _named(f"{cls.__name__}.{name}", member))
             # Subclasses are not announced a second time: the registry that they joined comes filled.
             (self._last if name == "__init_subclass__" else steps).append(step)
-        for home, name in modules.named_in_annotations(cls):
-            self._later.extend(self._chain(home, (name,)))
+        self._send_quoted(cls)
         return _reduction(build, steps)
 
 
@@ -276,6 +317,24 @@ def _functions_in(member: object) -> list[object]:
     if isinstance(member, functools.cached_property):
         return [member.func]
     return [member.__func__ if isinstance(member, staticmethod | classmethod) else member]
+
+
+def _tables_in_sql(function: FunctionType, words: set[str]) -> set[str]:
+    """DuckDB finds a table that a query names among the globals."""
+    if words.isdisjoint(("sql", "execute", "query", "from_query")):
+        return set()
+    namespace = function.__globals__
+    constants = [constant for code in nested_code(function.__code__) for constant in code.co_consts]
+    texts = [text for text in (*constants, *map(namespace.get, words)) if type(text) is str]
+    named = namespace.keys() & re.findall(r"\w+", " ".join(texts))
+    return {name for name in named if package_of(type(namespace[name])) in ("pandas", "polars", "pyarrow")}
+
+
+def _alias(alias: Any) -> Any:
+    """Its value follows it, since it may name the alias itself."""
+    cell = _Step(arrival.new_cell)
+    build = _Step(arrival.new_alias, alias.__name__, cell)
+    return _reduction(build, [_Step(setattr, cell, "cell_contents", lazy_field(alias, "__value__"))])
 
 
 def _member(member: enum.Enum) -> Any:

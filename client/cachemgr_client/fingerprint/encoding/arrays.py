@@ -5,7 +5,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from .tokens import Node
+from ..tokens import Node
 
 _COPY_BYTES = 1 << 22
 

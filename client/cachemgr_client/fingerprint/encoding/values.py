@@ -7,16 +7,18 @@ from typing import Any
 
 from blake3 import blake3
 
+from ..annotations import lazy_field
+from ..attributes import added_attributes, attribute_of
+from ..bytecode import read_code
+from ..fills import as_before
+from ..kinds import Kind, kind_of, named_class, process_global, reduce_value
+from ..loaders import holds_altered, is_altered
+from ..modules import published_name
+from ..reach import Reach
+from ..rules.rule import Rule, nothing
+from ..tokens import MISSING, Node, Scope, Token, Unfingerprintable
+from ..watch import Watch
 from . import arrays
-from .attributes import added_attributes, attribute_of
-from .bytecode import read_code
-from .fills import as_before
-from .kinds import Kind, kind_of, named_class, process_global, reduce_value
-from .modules import published_name
-from .reach import Reach
-from .rules.rule import Rule, nothing
-from .tokens import MISSING, Node, Scope, Token, Unfingerprintable
-from .watch import Watch
 
 # Attributes of library objects that record an address or a cache.
 _INCIDENTAL = {
@@ -31,7 +33,7 @@ _INCIDENTAL = {
 OPAQUE = ("opaque",)
 _NO_RULE = Rule()
 _WRAPPER_ATTRIBUTES = frozenset(
-    {"__module__", "__doc__", "__qualname__", "__annotations__", "__type_params__"}
+    {"__module__", "__doc__", "__qualname__", "__annotations__", "__annotate__", "__type_params__"}
 )
 _CACHED_HASH = "_attrs_cached_hash"  # salted, so it differs between processes
 _IDENTITY: object = object.__eq__
@@ -60,8 +62,7 @@ def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: Reach
         return Node(cls.__name__, list(value), unordered=cls is set)
     if cls is dict:
         if watch:
-            watch.contents(value, name)
-            watch.contents(value.values(), name)
+            watch.all_contents([value], name, dicts=True)
         return Node("dict", [*value, *value.values()])
     if cls is Node:
         return value
@@ -75,7 +76,7 @@ def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: Reach
     if kind.may_fill:
         walk.may_fill(value, kind)
     if fields := _PLAIN_FIELDS.get(kind.name):
-        return Node(kind.name, [getattr(value, field) for field in fields])
+        return Node(kind.name, [lazy_field(value, field) for field in fields])
     match kind.name:
         case "opaque":
             return OPAQUE
@@ -88,6 +89,8 @@ def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: Reach
         case "memo":
             if published := published_name(value):
                 return walk.library_token(published, scope)
+            if is_altered(value) and holds_altered(value):
+                return Node("loaded", (value.__wrapped__, value()))
             walk.memos[id(value)] = value
             walk.ignored_in[id(value)] = scope.ignore
             return Node("memo", (value.__wrapped__, value.cache_parameters()["typed"]))
@@ -163,10 +166,14 @@ def _partial(value: Any, name: str, scope: Scope, watch: Watch | None) -> Node:
     return Node(("partial", list(keywords)), children, names=[*keywords, "args"])
 
 
+def skipped_in(cls: type, scope: Scope) -> frozenset[str]:
+    return scope.ignore | kind_of(cls).ignored | _INCIDENTAL.get(cls.__module__, frozenset())
+
+
 def _instance(value: Any, kind: Kind, name: str, scope: Scope, watch: Watch | None, walk: Reach) -> Node:
     cls = type(value)
     walk.instances.setdefault(id(cls), (value, name))
-    skipped = scope.ignore | kind.ignored | _INCIDENTAL.get(cls.__module__, frozenset())
+    skipped = skipped_in(cls, scope)
     namespace = attribute_of(value, "__dict__")
     state = {}
     if namespace is not MISSING and namespace is not value:
@@ -206,7 +213,9 @@ def _contents(value: Any, base: Any, name: str, watch: Watch | None) -> list[Any
     if base is dict:
         order: Any = collections.OrderedDict if isinstance(value, collections.OrderedDict) else dict
         keys, values = order.keys(value), dict.values(value)
-        if watch:
+        if watch and type(value) in (collections.Counter, collections.defaultdict):
+            watch.all_contents([value], name, dicts=True)
+        elif watch:
             watch.contents(keys, name)
             watch.contents(values, name)
         factory = value.default_factory if isinstance(value, collections.defaultdict) else None

@@ -4,13 +4,16 @@ Each container is digested once and stands in its parent by that digest. Equal v
 agree whether or not they share parts, and much sharing costs no more than little.
 """
 
+import functools
+from collections.abc import Iterator
 from typing import Any
 
-from .kinds import kind_of
-from .reach import Reach
-from .tokens import SCALARS, Node, Obstacle, Scope, Token, Unfingerprintable, pack, seal
+from ..kinds import kind_of
+from ..reach import Reach
+from ..tokens import SCALARS, Node, Obstacle, Scope, Token, Unfingerprintable, in_order, seal
+from ..watch import Watch
+from .bulk import BATCH, Bulk, NotPlain
 from .values import expand
-from .watch import Watch
 
 MAX_DEPTH = 200_000
 _NAMED_DEPTH = 3
@@ -38,6 +41,8 @@ class Encoder:
         # Each entry keeps its value alive, so that no other takes its id.
         self._seen: dict[tuple[int, Scope], tuple[Token, Any] | _Frame] = {}
         self._cycles = 0
+        self._in_cycles: set[int] = set()  # the values that a cycle leads back to
+        self._bulks: dict[Scope, Bulk] = {}
         self.attributes: dict[str, Token] = {}  # of the value last encoded, for explanations
 
     def encode(self, value: Any, name: str, scope: Scope) -> Token:
@@ -72,6 +77,8 @@ class Encoder:
                         raise Unfingerprintable(f"is nested more than {MAX_DEPTH:,} deep")
                     else:
                         seen[key] = inner = _Frame(child, node, name, frame.scope, frame.watch)
+                        if len(node.children) > 2 * BATCH:
+                            inner.pending = self._left_by_bulk(inner)
                         stack.append(inner)
                         break
                     seen[key] = (token, child)
@@ -88,9 +95,25 @@ class Encoder:
                 raise  # the caller's own, about a path
             raise Obstacle(name, f"could not be read ({type(error).__name__})") from None
 
+    def _left_by_bulk(self, frame: _Frame) -> Iterator[Any]:
+        """The children of a large value, less the batches that get their tokens at once."""
+        scope, children = frame.scope, frame.node.children
+        if scope not in self._bulks:
+            self._bulks[scope] = Bulk(
+                self._walk, scope, functools.partial(_finished, self._seen, scope), self._in_cycles
+            )
+        for start in range(0, len(children), BATCH):
+            batch = children[start : start + BATCH]
+            tokens = self._bulks[scope].tokens(batch, frame.name, frame.watch)
+            if tokens is None:
+                yield from batch
+            else:
+                frame.tokens += tokens
+
     def _back_to(self, frame: _Frame) -> Token:
         if frame.cycle is None:
             frame.cycle = self._cycles = self._cycles + 1
+            self._in_cycles.add(id(frame.value))
         return ("cycle", frame.cycle)
 
     def _finish(self, frame: _Frame, parent: _Frame, depth: int) -> None:
@@ -115,7 +138,14 @@ class Encoder:
         watch.probe(measure, measure() if self._cycles else token, name, size)
 
 
+def _finished(
+    seen: dict[tuple[int, Scope], tuple[Token, Any] | _Frame], scope: Scope, value: object
+) -> Token:
+    known = seen.get((id(value), scope))
+    if not isinstance(known, tuple):
+        raise NotPlain
+    return known[0]
+
+
 def _close(node: Node, tokens: Any, cycle: int | None) -> Token:
-    if node.unordered:
-        tokens = sorted(tokens) if {str}.issuperset(map(type, tokens)) else sorted(map(pack, tokens))
-    return (seal((node.tag, cycle), tokens),)
+    return (seal((node.tag, cycle), in_order(tokens) if node.unordered else tokens),)

@@ -2,9 +2,9 @@
 
 import functools
 
+from ..reach import Reach
+from ..tokens import Obstacle, Token
 from .encoder import Encoder
-from .reach import Reach
-from .tokens import Obstacle, Token
 
 
 class Reader(Reach):

@@ -1,0 +1,93 @@
+"""The user's code that has been set on a library's class or module, as in `pd.DataFrame.tidy = tidy`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from . import modules
+from .attributes import attribute_of
+
+
+class Patch(NamedTuple):
+    owner: Any
+    name: str
+    code: object
+    """The user's function or class in the member."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.owner.__name__}.{self.name}"
+
+
+def patchable(libraries: Iterable[str]) -> list[Any]:
+    """These modules of libraries, and the classes that they offer."""
+    found: dict[int, Any] = {}
+    for name in libraries:
+        module = sys.modules.get(name)
+        if type(module) is ModuleType and name.partition(".")[0] not in modules.OWN_PACKAGES:
+            classes = [member for member in list(vars(module).values()) if issubclass(type(member), type)]
+            found.update((id(cls), cls) for cls in classes if not modules.is_immutable(cls))
+            found[id(module)] = module
+    return list(found.values())
+
+
+def patches(words: set[str], libraries: set[str]) -> list[Patch]:
+    """Those under a name that the code uses, and all on the classes of the libraries that it uses.
+
+    A record may be of a library that the code never names. A library calls its own methods.
+    """
+    used = patchable(libraries)
+    others = [name for name in list(sys.modules) if "." not in name and name not in sys.stdlib_module_names]
+    found: dict[tuple[int, str], Patch] = {}
+    for owners, whole in ((used, True), (patchable(others), False)):
+        for owner in owners:
+            members = vars(owner)
+            names = list(members) if whole and isinstance(owner, type) else members.keys() & words
+            for name in names:
+                for code in _users_code(members.get(name)):
+                    if _is_librarys(owner) and not _defined_with(owner, code):
+                        found[id(owner), name] = Patch(owner, name, code)
+    return sorted(found.values(), key=lambda patch: patch.place)
+
+
+def _is_librarys(owner: Any) -> bool:
+    if isinstance(owner, type):
+        return modules.published_name(owner) is not None
+    return modules.library_of(vars(owner)) is not None
+
+
+def _defined_with(owner: Any, code: Any) -> bool:
+    """As by a package that was installed without metadata, and so passes for the user's."""
+    home = owner.__module__ if isinstance(owner, type) else owner.__name__
+    return bool(str(code.__module__).partition(".")[0] == home.partition(".")[0])
+
+
+def _users_code(member: object) -> Iterator[object]:
+    cls = type(member)
+    inner: Iterable[object]
+    if cls is FunctionType:
+        inner = (member,)
+    elif cls is property:
+        inner = (attribute_of(member, "fget"),)
+    elif cls is classmethod or cls is staticmethod:
+        inner = (attribute_of(member, "__func__"),)
+    elif hasattr(cls, "__get__") and type(state := attribute_of(member, "__dict__")) is dict:
+        inner = list(state.values())  # such as an accessor of pandas, or a namespace of Polars
+    else:
+        return
+    for code in inner:
+        if type(code) is FunctionType:
+            if _is_users(code.__globals__):
+                yield code
+        elif type(code) is type and _is_users(getattr(sys.modules.get(code.__module__), "__dict__", {})):
+            yield code
+
+
+def _is_users(namespace: dict[str, Any]) -> bool:
+    """Generated code, which has globals of its own, is nobody's."""
+    name = namespace.get("__name__")
+    if modules.SHIPPED in namespace:
+        return True
+    module = sys.modules.get(name) if type(name) is str else None
+    return getattr(module, "__dict__", None) is namespace and modules.library_of(namespace) is None
