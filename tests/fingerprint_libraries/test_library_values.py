@@ -168,6 +168,6 @@ def test_a_function_in_a_lazy_frame_counts_by_its_code(monkeypatch):
 
 def test_a_table_that_only_a_query_names_is_shipped():
     namespace = {"__name__": "notebook", "orders": pl.DataFrame({"a": [4]}), "duckdb": duckdb}
-    exec("def f(): return duckdb.sql('select a from orders').fetchone()[0]", namespace)
+    exec("def f(): return duckdb.sql('select a from orders').fetchall()[0][0]", namespace)
 
     assert receive(ship(namespace["f"]))() == 4
