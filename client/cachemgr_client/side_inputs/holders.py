@@ -83,6 +83,10 @@ def remembered(holders: Holders, fresh: Container[Site] = ()) -> Iterator[SideIn
                     yield from (SideInput(*key, digest) for key, digest in list(site.digests.items()))
 
 
+def changed_since_loaded(name: str) -> str:
+    return f"{name} has changed since this process loaded it. Restart, or use functools.cache"
+
+
 def _site(code: CodeType, place: Hashable, repeats: bool) -> Site:
     return _sites.setdefault(code, {}).setdefault(place, Site(repeats))
 

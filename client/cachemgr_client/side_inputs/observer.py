@@ -15,6 +15,7 @@ from cachemgr_client.side_inputs.holders import Holders
 from cachemgr_client.side_inputs.memos import records_of
 from cachemgr_client.side_inputs.native.routing import router
 from cachemgr_client.side_inputs.native.tracing import Tracing
+from cachemgr_client.side_inputs.preloaded import enter_preloaded
 from cachemgr_client.side_inputs.recording import share
 from cachemgr_client.side_inputs.threads import current, task_watches, unobserved
 from cachemgr_client.side_inputs.watch import Watch
@@ -125,6 +126,7 @@ class Observer:
             if not self._watch.per_record:
                 self._tracing.settle()
             self._watch.shared.findings.untracked.update(self._tracing.unseen())
+            enter_preloaded(self._watch)
             return self._watch.result()
 
 

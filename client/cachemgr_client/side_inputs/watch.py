@@ -14,7 +14,7 @@ from cachemgr_client.side_inputs.books import Book
 from cachemgr_client.side_inputs.credentials import is_credential
 from cachemgr_client.side_inputs.file_probes import scratch
 from cachemgr_client.side_inputs.findings import Findings, Loaded, Observed
-from cachemgr_client.side_inputs.holders import Holders, Site, remembered
+from cachemgr_client.side_inputs.holders import Holders, Site, changed_since_loaded, remembered
 from cachemgr_client.side_inputs.peers import NETWORK_CALL
 from cachemgr_client.side_inputs.places import is_within
 
@@ -136,8 +136,7 @@ class Watch:
         earlier = list(self._without_credentials(Observed(tuple(earlier))).side_inputs)
         everything.add(earlier)
         if side := next(filter(shared.has_changed, earlier), None):
-            why = f"{side.name} has changed since this process loaded it. Restart, or use functools.cache"
-            everything.unstorable = everything.unstorable or why
+            everything.unstorable = everything.unstorable or changed_since_loaded(side.name)
         return everything.frozen()
 
     def _without_credentials(self, found: Observed) -> Observed:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from types import CodeType
 from typing import Any
 
+from cachemgr_client import early_reads
 from cachemgr_client.side_inputs.events import Handler, dispatch
 from cachemgr_client.side_inputs.hooks import (
     files,
@@ -36,6 +37,7 @@ def install(codes: Iterable[CodeType] = ()) -> None:
     global _users, _hooked, _modules
     with _lock:
         _users += 1
+        early_reads.steps_running = True
         if not _hooked:
             _hooked = True
             sys.addaudithook(_audit)
@@ -58,6 +60,7 @@ def uninstall() -> None:
     with _lock:
         _users -= 1
         if not _users:
+            early_reads.steps_running = False
             stand_ins.swap_out()
 
 

@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from types import FrameType
 
+from cachemgr_client import early_reads
 from cachemgr_client.side_inputs.file_probes import DATABASE
 from cachemgr_client.side_inputs.findings import Observed
 from cachemgr_client.side_inputs.native import children, library, reach
@@ -64,7 +65,8 @@ class Tracing(Trace):
                 _modules_seen = len(sys.modules)
                 if sys.platform != "linux" or library.has_native_readers():
                     router.start()
-            if any(map(reach.makes_queries, watch.holders)):  # maybe of SQLite, on an older connection
+            # SQLite is always loaded, and the connection may be older than cachemgr's import.
+            if early_reads.has_opened_a_database or any(map(reach.makes_queries, watch.holders)):
                 router.start()
         if router.library:
             router.library.rebind()

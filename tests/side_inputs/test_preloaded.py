@@ -1,0 +1,41 @@
+"""Files that were loaded before the step, into memory that the step uses."""
+
+import linecache
+from pathlib import Path
+
+import pytest
+
+from cachemgr_client.fingerprint import fingerprint
+from observing import names, observe
+
+
+@pytest.fixture(autouse=True)
+def files(folder):
+    Path("words").write_text("the\n")
+    Path("other").write_text("and\n")
+
+
+def test_what_a_library_keeps_counts_for_code_that_uses_the_library():
+    def step():
+        return linecache.getline("words", 1)
+
+    linecache.clearcache()
+    step()
+    Path("other").read_text()
+
+    assert names(observe(step, holders=fingerprint(step).holders)) == {"words"}
+    assert names(observe(int, holders=fingerprint(lambda: Path("a")).holders)) == set()
+
+
+def test_what_an_ignored_memo_keeps_counts_and_nothing_is_stored_once_it_is_outdated():
+    memory = {}
+
+    def step():
+        return memory or memory.update(words=Path("words").read_text())
+
+    step()
+    keeps = {step.__code__: True}
+
+    assert names(observe(step, holders=keeps)) == {"words"}
+    Path("words").write_text("another\n")
+    assert "words has changed since this process loaded it" in observe(step, holders=keeps).unstorable
