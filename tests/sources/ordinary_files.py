@@ -94,6 +94,11 @@ ABOVE_THE_HEADER = {
     "labels over two columns": Case(
         "Account:,77\nTo:,May\n\nday,sum\n1,5\n2,6\n", table("day,sum\n1,5\n2,6\n")
     ),
+    "details over two columns": Case("Account,77\nIn,EUR\n\nday,sum\n1,5\n", table("day,sum\n1,5\n")),
+    "details that could be a table": Case(
+        "Account,Main\nSum,5\n\nday,sum\n1,5\n", table("day,sum\n1,5\n"), {"skip_rows": 3}, "skip_rows=3"
+    ),
+    "a dated sentence over words": Case("Staff, north, 2024\n\n" + WORDS, table(WORDS)),
     "groups over the names": Case("Keys,,Values,\na,b,c,d\nx,y,1,2\n", table("a,b,c,d\nx,y,1,2\n")),
     "comments": Case("# exported 1 May, 9:00, by the till\n# units: jars\n" + CLEAN, ROWS),
     "a comment as wide as the table": Case("#a,b,c\n" + CLEAN, ROWS),
@@ -179,6 +184,7 @@ BELOW_AND_BETWEEN = {
     "padded notes": footed(",,\nSource: the till,,\n\nPrinted,1 May,\n", 3),
     "a sentence as wide as the table": footed("\nMade 1 May, 9:00, by Al\n", 1),
     "a note under words": footed("\nConfidential\n", 1, WORDS),
+    "a phrase right under words": footed("End of report\n", 1, WORDS),
     "totals": footed("Total,,12\n", 1),
     "totals as a row": as_it_stands(CLEAN + "Total,,12\n", skip_footer=0),
     "more footer than rows": Case(CLEAN, [], {"skip_footer": 5}),

@@ -108,7 +108,9 @@ def _row_groups(tables: Iterable[Any]) -> Iterator[Any]:
     for table in tables:
         pending = table if pending is None else pa.concat_tables([pending, table])
         while len(pending) >= rows + _UNIT_ROWS:
-            size += pending.slice(rows, _UNIT_ROWS).combine_chunks().nbytes
+            # Unlike `nbytes`, this owes nothing to the buffers that the rows came in.
+            unit = pending.slice(rows, _UNIT_ROWS).combine_chunks().to_batches()
+            size += sum(map(pa.ipc.get_record_batch_size, unit))
             rows += _UNIT_ROWS
             if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
                 yield pending.slice(0, rows).combine_chunks()

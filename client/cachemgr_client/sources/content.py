@@ -9,7 +9,7 @@ from cachemgr.errors import InputError
 from cachemgr_client.sources import remote
 from cachemgr_client.sources.decoding import BadLineError, Decoding, count_lines
 from cachemgr_client.sources.paths import describe
-from cachemgr_client.sources.split import InputChanged, Origin, Split
+from cachemgr_client.sources.split import InputChanged, Split, has_origin
 from cachemgr_client.sources.unpacking import DamagedFileError, unpacked
 from cachemgr_client.sources.window import Window
 
@@ -101,7 +101,7 @@ class _Cursors:
         self._idle: list[tuple[object, Window]] = []
         self._lock = threading.Lock()
 
-    def read(self, split: Split, decoding: Decoding, origin: Origin) -> bytes | None:
+    def read(self, split: Split, decoding: Decoding) -> bytes | None:
         key = (split.location, split.stamp, decoding)
         with self._lock:
             behind = [entry for entry in self._idle if entry[0] == key and entry[1].offset <= split.offset]
@@ -110,17 +110,17 @@ class _Cursors:
                 self._idle.remove(nearest)
         # A cursor's file may have been replaced, or its connection closed, so it gets no last word.
         with suppress(OSError):
-            if nearest and (data := self._advance(key, nearest[1], split, origin)) is not None:
+            if nearest and (data := self._advance(key, nearest[1], split)) is not None:
                 return data
         with suppress(DamagedFileError):
-            return self._advance(key, open_content(split.location, decoding)[0], split, origin)
+            return self._advance(key, open_content(split.location, decoding)[0], split)
         return None
 
-    def _advance(self, key: object, window: Window, split: Split, origin: Origin) -> bytes | None:
+    def _advance(self, key: object, window: Window, split: Split) -> bytes | None:
         data = None
         with suppress(DamagedFileError, BadLineError):  # the scan met neither
             window.skip_to(split.offset)
-            data = _verified(bytes(window.take(split.size)), split, origin)
+            data = _verified(bytes(window.take(split.size)), split)
         if data is not None and not split.is_last:
             with self._lock:
                 self._idle = [*self._idle, (key, window)][-_MAX_CURSORS:]
@@ -133,13 +133,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_cursors.reset)
 
 
-def load(split: Split, decoding: Decoding, origin: Origin) -> bytes:
+def load(split: Split, decoding: Decoding) -> bytes:
     """The bytes that the split's origin is the digest of."""
     try:
         if split.is_sequential:
-            data = _spooled(split, origin) or _cursors.read(split, decoding, origin)
+            data = _spooled(split) or _cursors.read(split, decoding)
         else:
-            data = _verified(read_range(split.location, split.offset, split.size), split, origin)
+            data = _verified(read_range(split.location, split.offset, split.size), split)
     except FileNotFoundError:
         data = None
     except OSError as error:
@@ -149,14 +149,12 @@ def load(split: Split, decoding: Decoding, origin: Origin) -> bytes:
     return data
 
 
-def _spooled(split: Split, origin: Origin) -> bytes | None:
+def _spooled(split: Split) -> bytes | None:
     if split.spool:
         with suppress(OSError):
-            return _verified(
-                read_range(os.path.join(split.spool, split.origin), 0, split.size), split, origin
-            )
+            return _verified(read_range(os.path.join(split.spool, split.origin), 0, split.size), split)
     return None
 
 
-def _verified(data: bytes, split: Split, origin: Origin) -> bytes | None:
-    return data if origin(data) == split.origin else None
+def _verified(data: bytes, split: Split) -> bytes | None:
+    return data if has_origin(data, split.layout, split.origin) else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from cachemgr.digests import digest_of
 from cachemgr.errors import InputError
-from cachemgr_client.file_digests import digest_file, is_settled, stamp_of
+from cachemgr_client.file_digests import digest_file, fresh_status, is_settled, stamp_of
 from cachemgr_client.sources import remote
 from cachemgr_client.sources.content import Spool
 from cachemgr_client.sources.source import Paths, Reading, Source
@@ -66,7 +66,7 @@ def _origin(file: InputFile | Split) -> str:
 def _verify(split: Split, trusted_stamp: str | None) -> tuple[str, bool]:
     now = time.time()
     try:
-        status = os.stat(split.location)
+        status = fresh_status(split.location)
         if stamp_of(status) != trusted_stamp and _origin(split) != split.origin:
             raise InputChanged(split.path)
         # User code opens the path as given, which leads elsewhere once the working directory has changed.

@@ -3,13 +3,14 @@
 A split depends only on the bytes from its start on, so a scan that arrives at a known start takes it over.
 """
 
+from collections.abc import Callable
 from contextlib import closing
 from itertools import accumulate
 
 from cachemgr_client.sources import content
 from cachemgr_client.sources.cutting import RecordEnd, next_split, reach
 from cachemgr_client.sources.decoding import BadLineError
-from cachemgr_client.sources.split import InputFile, Origin, Scan
+from cachemgr_client.sources.split import InputFile, Scan, has_origin
 from cachemgr_client.sources.threads import LOCAL_THREADS, map_in_threads
 from cachemgr_client.sources.window import Window
 
@@ -21,7 +22,7 @@ _SPLITS_A_THREAD = 8
 _LINE_BYTES = 1 << 14
 
 
-def cuts_that_stand(location: str, earlier: Scan, split_size: int, origin: Origin) -> Cuts:
+def cuts_that_stand(location: str, earlier: Scan, split_size: int) -> Cuts:
     """The splits of an earlier scan that a new one would begin with. Hashing costs less than cutting."""
     offsets = list(accumulate(earlier.sizes, initial=earlier.start))
     changed = [len(earlier.sizes)]
@@ -29,7 +30,7 @@ def cuts_that_stand(location: str, earlier: Scan, split_size: int, origin: Origi
     def rehash(index: int) -> None:
         if index < min(changed):
             data = content.read_range(location, offsets[index], earlier.sizes[index])
-            if origin(data) != earlier.origins[index]:
+            if not has_origin(data, earlier.layout, earlier.origins[index]):
                 changed.append(index)
 
     threads = LOCAL_THREADS if split_size >= _THREADED_SPLIT_SIZE else 1
@@ -41,7 +42,9 @@ def cuts_that_stand(location: str, earlier: Scan, split_size: int, origin: Origi
     return {offsets[index]: (earlier.sizes[index], earlier.origins[index]) for index in standing}
 
 
-def cuts_ahead(file: InputFile, start: int, split_size: int, record_end: RecordEnd, origin: Origin) -> Cuts:
+def cuts_ahead(
+    file: InputFile, start: int, split_size: int, record_end: RecordEnd, origin: Callable[[memoryview], str]
+) -> Cuts:
     """Threads cut from offsets picked blindly. Their cuts meet the true ones within a few splits."""
     threads = min(LOCAL_THREADS, (file.size - start) // (_SPLITS_A_THREAD * split_size))
     if threads < 2 or split_size < _THREADED_SPLIT_SIZE:

@@ -63,8 +63,8 @@ class LineSource(Source):
         """How many of the last bytes belong to records. With `is_whole`, only the header precedes them."""
         return len(tail)
 
-    def _revision(self, data: bytes | memoryview, decoding: Decoding, layout: Layout) -> Layout:
-        """Not empty where an earlier release made other records of these bytes, so that its items miss."""
+    def _tag(self, data: memoryview, decoding: Decoding, layout: Layout) -> Layout:
+        """`REVISED`, `DOUBTFUL` or, for nearly every split, nothing."""
         return ()
 
     def scan(self, file: InputFile, earlier: Scan | None, spool: content.Spool | None) -> Scan:
@@ -96,11 +96,11 @@ class LineSource(Source):
 
     def _known_cuts(self, file: InputFile, earlier: Scan | None, start: int, layout: Layout) -> Cuts:
         known: Cuts = {}
-        origin = partial(self._origin, layout)
         if earlier and (earlier.start, earlier.layout) == (start, layout):
-            known = cuts_that_stand(file.location, earlier, self.split_size, origin)
+            known = cuts_that_stand(file.location, earlier, self.split_size)
         if self.cuts_blindly:
             rest = start + sum(size for size, _ in known.values())
+            origin = partial(self._origin, layout)
             known |= cuts_ahead(file, rest, self.split_size, self._record_end(*self._parts(layout)), origin)
         # These were found without regard to a footer.
         end, seen = file.size - self.tail_size, reach(self.split_size)
@@ -156,15 +156,14 @@ class LineSource(Source):
             return self.decoding._replace(encoding="utf-8"), layout[1:]
         return self.decoding, layout
 
-    def _origin(self, layout: Layout, data: bytes | memoryview) -> str:
-        return origin_of(data, layout + self._revision(data, *self._parts(layout)))
-
-    def _load(self, split: Split) -> bytes:
-        return content.load(split, self.decoding, partial(self._origin, split.layout))
+    def _origin(self, layout: Layout, data: memoryview) -> str:
+        return origin_of(data, layout + self._tag(data, *self._parts(layout)))
 
     def read(self, split: Split, batch_size: int) -> Reading:
         reading = Reading()
-        batches = self._parse(self._load(split), *self._parts(split.layout), batch_size, reading)
+        batches = self._parse(
+            content.load(split, self.decoding), *self._parts(split.layout), batch_size, reading
+        )
         reading.batches = self._placing_faults(batches, split)
         return reading
 
@@ -176,7 +175,7 @@ class LineSource(Source):
 
     def locate(self, split: Split, index: int) -> str:
         try:
-            lines = self._record_lines(self._load(split), *self._parts(split.layout))
+            lines = self._record_lines(content.load(split, self.decoding), *self._parts(split.layout))
             return self._place(split, split.offset, next(islice(lines, index, None)))
         except (CacheError, BadLineError, StopIteration):
             return split.path

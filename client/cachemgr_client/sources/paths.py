@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from cachemgr.errors import InputError
-from cachemgr_client.file_digests import stamp_of
+from cachemgr_client.file_digests import fresh_status, stamp_of
 from cachemgr_client.sources import remote
 from cachemgr_client.sources.names import is_marker, literal_root, natural_key
 from cachemgr_client.sources.split import InputFile
@@ -82,7 +82,7 @@ class Resolver:
     def _add_files(self, paths: Iterable[str]) -> None:
         for path in paths:
             try:
-                status = os.stat(path)
+                status = fresh_status(path)
                 if stat.S_ISREG(status.st_mode):
                     if not os.access(path, os.R_OK):
                         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))

@@ -1,6 +1,5 @@
 """From files to their splits: recalled where a file is unchanged, and scanned where it is not."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -12,7 +11,7 @@ import msgpack
 from cachemgr.cache import Memo
 from cachemgr.digests import digest_of
 from cachemgr.errors import InputError
-from cachemgr_client.file_digests import is_settled, stamp_of
+from cachemgr_client.file_digests import fresh_status, is_settled, stamp_of, write_back
 from cachemgr_client.sources import remote
 from cachemgr_client.sources.content import Spool
 from cachemgr_client.sources.paths import describe
@@ -137,10 +136,12 @@ def _scan_file(source: Source, spool: Spool | None, task: _Task) -> Scan:
             is_trusted = file.stamp and remote.current_stamp(file.location) == file.stamp
             return scan._replace(stamp=file.stamp if is_trusted else "")
         now = time.time()
-        status = os.stat(file.location)
+        status = fresh_status(file.location)
+        if settled := is_settled(status, now):
+            write_back(file.location)
         scan = source.scan(file, earlier, spool)
         # The path may have led elsewhere meanwhile, through a link, leaving this file's stamp as it was.
-        is_trusted = is_settled(status, now) and stamp_of(os.stat(file.location)) == stamp_of(status)
+        is_trusted = settled and stamp_of(fresh_status(file.location)) == stamp_of(status)
         return scan._replace(stamp=stamp_of(status)) if is_trusted else scan
     except OSError as error:
         raise InputError(describe(file.path, error)) from error

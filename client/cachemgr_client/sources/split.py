@@ -1,6 +1,5 @@
 """An input file, what a scan of it finds, and its splits."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cachemgr.digests import digest_bytes, digest_of
@@ -8,6 +7,9 @@ from cachemgr.errors import CacheError
 
 # Plain data, from the top of a file, that its splits need to become records: a CSV header.
 Layout = tuple[Any, ...]
+REVISED, DOUBTFUL = ("revised",), ("doubtful",)
+"""One follows the layout in the origin of a split that an earlier release read otherwise, or that is refused
+unless an option settles a doubt. Results that were stored for the same bytes then miss."""
 
 
 class InputFile(NamedTuple):
@@ -55,9 +57,11 @@ class InputChanged(CacheError):
         return f"{self.path} changed while the job was reading it."
 
 
-Origin = Callable[[bytes | memoryview], str]
-"""From the bytes of a split of one file to its origin."""
-
-
 def origin_of(data: bytes | memoryview, layout: Layout) -> str:
     return digest_of("split", digest_bytes(data), layout)
+
+
+def has_origin(data: bytes, layout: Layout, origin: str) -> bool:
+    """Whether a split's bytes are those that were scanned. They decided what follows its layout."""
+    digest = digest_bytes(data)
+    return any(digest_of("split", digest, layout + tag) == origin for tag in ((), REVISED, DOUBTFUL))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 Cells = Sequence[str]
@@ -26,18 +27,26 @@ _LONGEST_VALUE = 300
 
 
 def kind_of(cell: str) -> str:
-    match = _KIND.fullmatch(cell.strip()) if len(cell) < _LONGEST_VALUE else None
+    return _kind_of(cell) if len(cell) < _LONGEST_VALUE else TEXT
+
+
+@lru_cache(maxsize=4096)
+def _kind_of(cell: str) -> str:
+    match = _KIND.fullmatch(cell.strip())
     kind = match and match.lastgroup
     return NOTHING if kind == "missing" else kind or TEXT
 
 
 def filled(row: Cells) -> int:
-    return sum(1 for cell in row if cell.strip())
+    return sum(map(bool, map(str.strip, row)))
 
 
 def extent(row: Cells) -> int:
     """The number of cells up to the last that is filled."""
-    return next((at + 1 for at in reversed(range(len(row))) if row[at].strip()), 0)
+    end = len(row)
+    while end and not row[end - 1].strip():
+        end -= 1
+    return end
 
 
 def column(rows: Sequence[Cells], at: int) -> list[str]:
@@ -74,7 +83,7 @@ def looks_like_data(row: Cells, below: Sequence[Cells]) -> bool:
     if _names_periods(row, below):
         return False
     if not below:
-        return bool(typed) and len(typed) * 2 >= filled(row)
+        return len(typed) * 2 >= filled(row) > 0 or any(kinds[at] != NUMBER for at in typed)
     alike = [kinds[at] for at in typed if kinds[at] == column_kind(below, at)]
     if against := contrasts(row, below):
         return len(alike) - alike.count(NUMBER) >= against
@@ -97,7 +106,9 @@ def _names_periods(row: Cells, below: Sequence[Cells]) -> bool:
     if not typed or len(set(cells)) < len(cells):
         return False
     if all(kind_of(cell) in ("date", "time") for cell in cells):
-        return bool(values) and all(kind_of(value) not in ("date", "time") for value in values)
+        return (bool(values) or len(cells) > 2) and all(
+            kind_of(value) not in ("date", "time") for value in values
+        )
     if not all(cell.isascii() and cell.isdigit() for cell in cells):
         return False
     steps = {int(second) - int(first) for first, second in pairwise(cells)}

@@ -34,6 +34,8 @@ def without_lines(tail: bytes, count: int, *, is_whole: bool) -> int:
 def without_footer(tail: bytes, dialect: Dialect, decoding: Decoding, *, is_whole: bool) -> int:
     """The size without lines that cannot be rows. It raises for those that may or may not be."""
     lines = tail.splitlines(keepends=True)
+    if _ends_plainly(lines[-_MOST_LINES - 1 :], dialect, decoding):
+        return len(tail)
     first = max(len(lines) - _MOST_LINES - _ROWS_ABOVE, 0 if is_whole else 1)
     rows = [_cells(line.decode(decoding.content_encoding, "replace"), dialect) for line in lines[first:]]
     for at in range(1, len(rows)):  # an escaped line end joins two lines
@@ -52,13 +54,26 @@ def without_footer(tail: bytes, dialect: Dialect, decoding: Decoding, *, is_whol
     return len(tail) if end == last else sum(map(len, lines[: first + end]))
 
 
+def _ends_plainly(lines: list[bytes], dialect: Dialect, decoding: Decoding) -> bool:
+    """Whether none of the last lines is blank, and the very last has several cells and no total."""
+    texts = [line.decode(decoding.content_encoding, "replace") for line in lines]
+    if not texts or not all(text.strip(f' \t\r\n"{dialect.delimiter}') for text in texts):
+        return False
+    cells = _cells(texts[-1], dialect)
+    return cells is None or (filled(cells) > 1 and not any(_TOTAL.fullmatch(c.strip(" :")) for c in cells))
+
+
 def _cells(line: str, dialect: Dialect) -> list[str] | None:
     """None for what may be part of a record of several lines, since the tail is read without its past."""
     line = line.rstrip("\r\n")
     cells = next(dialect.rows(line, strict=False), [])
-    if dialect.quoted and (line.count('"') % 2 or any('"' in cell for cell in cells)):
+    if dialect.quoted and '"' in line and '"' in _quoted_field(dialect.delimiter).sub("", line):
         return None
     return None if dialect.escapechar and dialect.escapechar in line else cells
+
+
+def _quoted_field(delimiter: str) -> re.Pattern[str]:
+    return re.compile(rf'(?:^|(?<={re.escape(delimiter)})) *"(?:[^"]|"")*+"(?={re.escape(delimiter)}|$)')
 
 
 def _last_filled(rows: list[list[str] | None], end: int) -> int:
@@ -84,7 +99,7 @@ def _footer_start(rows: list[list[str] | None], dialect: Dialect) -> int:
         above = [row for row in rows[:end] if row and filled(row)]
         is_apart = end < start and all(row is None or filled(row) for row in rows[:end])
         block = [row for row in rows[start:] if row and filled(row)]
-        could_begin = above and (is_apart or filled(cells) == 1 or _is_total(cells, above))
+        could_begin = end and (is_apart or filled(cells) == 1 or _is_total(cells, above))
         if could_begin and all(_is_unlike(row, above, dialect, is_apart=is_apart) for row in block):
             found = start
     return found
@@ -107,10 +122,11 @@ def _is_unlike(cells: list[str], above: list[list[str]], dialect: Dialect, *, is
     ]:
         return False
     is_word_under_values = kind_of(cells[0]) == TEXT and column_kind(above, 0) not in (TEXT, NOTHING)
-    is_smaller = filled(cells) < min(map(filled, above))
+    is_smaller = filled(cells) < min(map(filled, above), default=0)
+    is_phrase = filled(cells) == 1 and (len(cells[0].split()) > 2 or ": " in cells[0])
     if is_apart:
-        return is_word_under_values or (is_smaller and kind_of(cells[0]) in (TEXT, NOTHING))
-    if filled(cells) > 1 or not is_smaller:
-        return False
-    longest = max((len(value.split()) for value in column(above, 0)), default=0)
-    return is_word_under_values or (kind_of(cells[0]) == TEXT and len(cells[0].split()) > longest + 1)
+        return is_word_under_values or is_phrase or (is_smaller and kind_of(cells[0]) in (TEXT, NOTHING))
+    # With nothing to set it apart, it may be a row whose other cells are empty or were left out.
+    if len(cells) == 1 and all(len(row) > 1 for row in above):
+        return is_word_under_values or is_phrase
+    return filled(cells) == 1 and is_smaller and is_word_under_values

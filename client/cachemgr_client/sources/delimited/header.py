@@ -20,13 +20,12 @@ from cachemgr_client.sources.delimited.cells import (
 from cachemgr_client.sources.delimited.delimiters import QUOTED_NAME, find_delimiter, refuse_title
 from cachemgr_client.sources.delimited.dialect import DELIMITERS, Dialect, explain_quoting, literal
 from cachemgr_client.sources.delimited.options import CsvOptions
-from cachemgr_client.sources.delimited.sample import sample_rows, sample_text
+from cachemgr_client.sources.delimited.sample import Row, sample_rows, sample_text
 from cachemgr_client.sources.delimited.titles import comment_lines, title_lines
 from cachemgr_client.sources.window import Window
 
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*[\r\n]*', re.IGNORECASE)
 _UNIT = re.compile(r"\(.*\)|\[.*\]")
-_ALL_ROWS = 1 << 15
 
 
 def take_header(window: Window, decoding: Decoding, options: CsvOptions) -> Dialect | None:
@@ -50,12 +49,14 @@ def take_header(window: Window, decoding: Decoding, options: CsvOptions) -> Dial
     if options.quoted is None and _has_bare_quotes(text + sample, dialect, is_whole=is_whole):
         dialect = dialect._replace(quoted=False)
     first = _first_row(text, dialect, skipped)
-    below = [row.cells for row in sample_rows(sample, dialect, _ALL_ROWS)]
+    below = [cells for cells in dialect.rows(sample, strict=False) if "".join(cells).strip()]
     if dialect.has_comments:
         below = [cells for cells in below if not cells[0].startswith("#")]
 
     if options.header is None:
         _check_header(first, below[:30], options, skipped, sample_line)
+        if options.has_header:
+            _refuse_second_table(first, sample_rows(sample, dialect, 60), sample_line)
     dialect = _with_names(dialect, first, below, options)
     if options.has_header and not is_given:
         refuse_title(dialect, sample, sample_line)
@@ -148,6 +149,20 @@ def _check_header(
         )
 
 
+def _refuse_second_table(first: list[str], rows: list[Row], sample_line: int) -> None:
+    for at, row in enumerate(rows):
+        if at and row.follows_blank and not rows[at - 1].follows_blank and row.cells[0][:1] != "#":
+            below = [each.cells for each in rows[at + 1 :]]
+            is_repeat = [cell.strip(' "\ufeff') for cell in row.cells] == [cell.strip() for cell in first]
+            is_words = all(kind_of(cell) == TEXT for cell in row.cells[: extent(row.cells)])
+            if is_words and extent(row.cells) > 1 and not is_repeat and contrasts(row.cells, below):
+                line = sample_line + row.line
+                raise BadLineError(
+                    f"line {line + 1} looks like a header too. If it is the header, pass skip_rows={line}. "
+                    "If it is a row, pass header=True."
+                )
+
+
 def _is_second_header(row: list[str], below: list[list[str]]) -> bool:
     """One odd word in a column of numbers is a row's own business. Words in every such column are not."""
     if any(kind_of(cell) not in (TEXT, NOTHING) for cell in row) or not (count := contrasts(row, below)):
@@ -194,5 +209,7 @@ def _distinct(heading: tuple[str, ...]) -> tuple[str, ...]:
 def _width(width: int, named: int, below: list[list[str]]) -> int:
     """Rows may end in more delimiters than the header, unless a stray one may have shifted their cells."""
     longer = [len(row) for row in below if len(row) > width and extent(row) <= named]
+    if not longer:
+        return width
     is_habit = len(longer) * 2 > len(below) or all(extent(row) == named for row in below if len(row) >= named)
-    return max(longer) if longer and is_habit else width
+    return max(longer) if is_habit else width

@@ -3,17 +3,20 @@
 import csv
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice, repeat
 from operator import itemgetter
 
-from cachemgr_client.sources.decoding import BadLineError, Decoding, split_lines
+from cachemgr_client.sources.decoding import BadLineError, split_lines
 from cachemgr_client.sources.delimited.cells import extent
 from cachemgr_client.sources.delimited.dialect import Dialect, explain_quoting, other_spellings
+from cachemgr_client.sources.split import DOUBTFUL, REVISED, Layout
 
 # What joining files leaves before a later header: a Ctrl-Z, and a byte order mark, which disables a quote.
 _JOINT = ' \t\x1a\ufeff"'
 _SEP_LINE = re.compile(r"[\x1a\ufeff]*sep=.?")
+_COMMENT_STARTS = (b"\n#", b"\r#", b'"#')
+_MOST_NAMES = 16
+_NEITHER_QUOTE_NOR_LINE_END = bytes(set(range(256)) - set(b'"\r\n'))
 
 
 class RowParser:
@@ -64,30 +67,34 @@ class RowParser:
             advice = other_spellings(record) if "\\" in record else ""
             raise BadLineError(f"{error} {advice}".rstrip(), line) from None
 
-    def has_strays(self, data: bytes, decoding: Decoding) -> bool:
+    def tag(self, data: bytes, encoding: str) -> Layout:
         """Whether `_is_stray` finds or refuses a line. Quick searches spare nearly all splits the parsing."""
-        encoding = decoding.content_encoding
-        words = [word.replace('"', '""').encode(encoding, "ignore") for word in self._words if word]
-        is_headed = bool(words) and all(word.split(b'"')[0] in data for word in words)
-        if is_headed:
-            lead = rb'[\r\n][^\w\r\n]*(?:%b)[ \t"]*%b' % (
-                b"|".join(re.escape(word.split(b'"')[0]) for word in words),
-                re.escape(self._dialect.delimiter.encode(encoding, "ignore")),
-            )
-            is_headed = any(b'"' in word for word in words) or bool(re.search(lead, b"\n" + data))
-        has_comment = b"#" in data and (
-            data[:1] == b"#" or b"\n#" in data or b"\r#" in data or b'"# ' in data
-        )
-        if not (is_headed or has_comment or b"sep=" in data or (self._doubts_quotes and b'"' in data)):
+        if not (
+            (b"#" in data and (data[:1] == b"#" or any(mark in data for mark in _COMMENT_STARTS)))
+            or (b"=" in data and b"sep=" in data)
+            or (self._doubts_quotes and _may_quote_a_line_end(data))
+            or self._may_hold_header(data, encoding)
+        ):
+            return ()
+        rows = self._dialect.rows(data.decode(encoding, "replace"))
+        try:
+            return REVISED if sum(map(self._is_stray, filter(None, rows))) else ()
+        except (csv.Error, BadLineError):
+            return DOUBTFUL
+
+    def _may_hold_header(self, data: bytes, encoding: str) -> bool:
+        """Whether each name is there as a cell, and one of them begins a line."""
+        names = sorted(filter(None, self._words), key=len, reverse=True)[:_MOST_NAMES]
+        words = [re.escape(name.partition('"')[0].encode(encoding, "ignore")) for name in names]
+        delimiter = re.escape(self._dialect.delimiter.encode(encoding, "ignore"))
+        cell_end = rb'[ \t]*(?:["\r\n]|%b|\Z)' % delimiter
+        if not words or not all(re.search(word + cell_end, data) for word in words):
             return False
-        with suppress(csv.Error):
-            try:
-                return any(
-                    map(self._is_stray, filter(None, self._dialect.rows(data.decode(encoding, "replace"))))
-                )
-            except BadLineError:
-                return True
-        return False
+        if len(self._words) > len(words):
+            return True
+        # A pattern that begins with a literal is searched for several times faster.
+        first, data = rb"\W*(?:%b)" % b"|".join(words), b"\n" + data
+        return any(end in data and re.search(end + first, data) for end in (b"\n", b"\r"))
 
     def _is_tidy(self, batch: list[list[str]]) -> bool:
         if set(map(len, batch)) != {len(self._dialect.names)} or not all(map(str.strip, map("".join, batch))):
@@ -140,9 +147,14 @@ class RowParser:
         text = delimiter.join(row)
         if ("\n" in text or "\r" in text) and len(row) > 1:
             lines = [line for line in split_lines(text) if line]
-            is_rows = all(line.count(delimiter) == len(self._dialect.names) - 1 for line in lines)
+            is_rows = all(line.count(delimiter) == len(row) - 1 for line in lines)
             if len(lines) > 1 and is_rows and not all(line.startswith(delimiter) for line in lines[1:]):
                 raise BadLineError(
                     f"a quote here joins {len(lines)} lines, each of which looks like a row. Pass "
                     'quoting="none" if quotes mean nothing in this file, or quoting="minimal" if they do.'
                 )
+
+
+def _may_quote_a_line_end(data: bytes) -> bool:
+    """Whether a line has an odd number of quotes."""
+    return b'"' in data and b'"' in data.translate(None, _NEITHER_QUOTE_NOR_LINE_END).replace(b'""', b"")

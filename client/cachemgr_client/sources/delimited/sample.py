@@ -50,7 +50,8 @@ def likeliest_delimiter(text: str, dialect: Dialect) -> str:
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         return max(widths.values(), default=0), bool(widths) and delimiter != ","
 
-    return max(DELIMITERS, key=support)
+    present = [delimiter for delimiter in DELIMITERS if delimiter in text]
+    return present[0] if len(present) == 1 else max(DELIMITERS, key=support)
 
 
 def is_sentence(cells: list[str], table_row: list[str]) -> bool:

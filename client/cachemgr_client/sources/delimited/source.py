@@ -73,9 +73,8 @@ class CsvSource(LineSource):
             else len(tail)
         )
 
-    def _revision(self, data: bytes | memoryview, decoding: Decoding, layout: Layout) -> Layout:
-        has_strays = self._parser(layout).has_strays(bytes(data), decoding)
-        return ("strays", self.given.quoted is None) if has_strays else ()
+    def _tag(self, data: memoryview, decoding: Decoding, layout: Layout) -> Layout:
+        return self._parser(layout).tag(bytes(data), decoding.content_encoding)
 
     def _parse(
         self, data: bytes, decoding: Decoding, layout: Layout, batch_size: int, reading: Reading

@@ -53,6 +53,8 @@ def title_lines(text: str, dialect: Dialect, *, has_header: bool) -> int:
     """How many lines stand above the table."""
     dialect = dialect._replace(delimiter=dialect.delimiter or likeliest_delimiter(text, dialect))
     rows = sample_rows(text, dialect, _MOST_TITLE_ROWS + _ROWS_BELOW)
+    if not rows or _is_plainly_first(rows[0].cells, max(len(row.cells) for row in rows)):
+        return 0
     extents = [extent(row.cells) for row in rows]
     for at, row in enumerate(rows[1:_MOST_TITLE_ROWS], 1):
         above = [each.cells for each in rows[:at]]
@@ -63,26 +65,37 @@ def title_lines(text: str, dialect: Dialect, *, has_header: bool) -> int:
     return 0
 
 
+def _is_plainly_first(cells: list[str], width: int) -> bool:
+    """Whether it is as full as any row, and neither a sentence nor a label."""
+    return filled(cells) == width > 2 and not (cells[1].startswith(" ") or _is_label(cells))
+
+
 def _is_first_of_table(above: list[list[str]], row: Row, *, has_header: bool) -> bool:
-    """A quick test, which spares a plain file the slow one. With no header, it is the only test."""
+    """Whether nothing above it belongs to the same table."""
     if not has_header:
         return row.follows_blank and filled(row.cells) > 1 and all(filled(cells) == 1 for cells in above)
     if filled(row.cells) == 1 and row.follows_blank:
         return all(filled(cells) == 1 for cells in above)
-    return all(_is_smaller(cells, row.cells) or _is_prose(cells, row) for cells in above)
+    if row.follows_blank and _are_details(above):
+        return True
+    return all(_is_smaller(cells, row.cells) or _is_prose(cells, row.cells) for cells in above)
 
 
 def _is_header(above: list[list[str]], row: Row, following: list[Row], widest: int) -> bool:
     names, below = row.cells, [each.cells for each in following]
-    is_label = names[0].rstrip().endswith(":") and not names[-1].rstrip().endswith(":")
-    if is_label or extent(names) < widest or not could_be_names(names, below):
+    if _is_label(names) or extent(names) < widest or not could_be_names(names, below):
         return False
     if must_be_names(names, below):
         return True
     if filled(names) == 1:
         return False
     # In a table of words, the line above might be the header, over rows with stray delimiters.
-    if row.follows_blank and all(_is_smaller(cells, names) for cells in above):
+    if row.follows_blank and len(above) > 1 and _are_details(above):
+        return True
+    if row.follows_blank and all(
+        _is_smaller(cells, names) or _is_label(cells) or (is_sentence(cells, names) and _has_value(cells))
+        for cells in above
+    ):
         return True
     is_plain = not any(name.startswith(" ") for name in names)
     return bool(below) and all(
@@ -103,9 +116,20 @@ def _is_smaller(cells: list[str], names: list[str]) -> bool:
     )
 
 
-def _is_prose(cells: list[str], row: Row) -> bool:
-    """A sentence, or a label and its value."""
-    has_value = filled(cells) == 2 and kind_of(cells[0]) == TEXT and kind_of(cells[1]) not in (TEXT, NOTHING)
-    return (
-        is_sentence(cells, row.cells) or cells[0].rstrip().endswith(":") or (has_value and row.follows_blank)
-    )
+def _is_prose(cells: list[str], names: list[str]) -> bool:
+    return is_sentence(cells, names) or _is_label(cells)
+
+
+def _is_label(cells: list[str]) -> bool:
+    return cells[0].rstrip().endswith(":") and not cells[-1].rstrip().endswith(":")
+
+
+def _has_value(cells: list[str]) -> bool:
+    return any(kind_of(cell) not in (TEXT, NOTHING) for cell in cells)
+
+
+def _are_details(above: list[list[str]]) -> bool:
+    """Labels and their values, of which the first pair is no header."""
+    pairs = [cells for cells in above if filled(cells) > 1]
+    is_listed = all(filled(cells) == 2 and kind_of(cells[0]) == TEXT for cells in pairs)
+    return is_listed and bool(pairs) and (_has_value(pairs[0]) or any(map(_is_label, pairs)))

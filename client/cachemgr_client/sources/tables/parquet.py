@@ -17,9 +17,9 @@ from cachemgr_client.sources.content import Spool
 from cachemgr_client.sources.paths import describe
 from cachemgr_client.sources.source import Paths, Reading, Source
 from cachemgr_client.sources.split import InputChanged, InputFile, Scan, Split
-from cachemgr_client.sources.tables import hive
+from cachemgr_client.sources.tables import hive, row_groups
 from cachemgr_client.sources.tables.frames import arrow_rows
-from cachemgr_client.sources.tables.row_groups import RowGroups, opened
+from cachemgr_client.sources.tables.row_groups import RowGroups
 
 _SLICE_ROWS = 1 << 17
 _MOST_SLICES = 8
@@ -61,7 +61,8 @@ class ParquetSource(Source):
         return hive.with_fields(files), faults
 
     def scan(self, file: InputFile, earlier: Scan | None, spool: Spool | None) -> Scan:
-        with self._opened(file) as groups:
+        with _explaining(file.path):
+            groups = row_groups.opened(file.location)
             names, fields = self._layout(file, groups)
             sizes, origins, places, above = [], [], [], 0
             for group, rows in enumerate(groups.row_counts):
@@ -76,25 +77,39 @@ class ParquetSource(Source):
         return Scan("", (names, fields), 0, tuple(sizes), tuple(origins), tuple(places))
 
     def read(self, split: Split, batch_size: int) -> Reading:
-        names, fields, *position = split.layout
+        _, fields, *position = split.layout
         place = _Slice(*position)
-        is_verified = False
-        try:
-            with self._opened(split) as groups:
-                if place.group < len(groups.row_counts) and set(names) <= set(groups.schema.names):
-                    is_verified = _origin(groups.fetch(place.group, names)[0], place, fields) == split.origin
-                if not is_verified:
-                    raise InputChanged(split.path)
-                table = groups.table(place.group, names)
-        except InputError as error:
-            cause = error.__cause__
-            if is_verified or (isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError)):
-                raise
-            raise InputChanged(split.path) from None  # the scan could read it
+        table = self._verified(split, recall=True)
+        table = self._verified(split, recall=False) if table is None else table
+        if split.is_last:
+            row_groups.forget()
+        if table is None:
+            raise InputChanged(split.path)
         return Reading(self._batches(split.path, table, range(place.start, place.stop, batch_size), fields))
 
+    def _verified(self, split: Split, *, recall: bool) -> Any:
+        """The split's group, or None if its bytes are no longer where the scan found them."""
+        import pyarrow as pa
+
+        names, fields, *position = split.layout
+        place = _Slice(*position)
+        with _explaining(split.path):
+            try:
+                groups = row_groups.opened(split.location, recall=recall)
+                if place.group >= groups.metadata.num_row_groups or set(names) - set(groups.schema.names):
+                    return None
+                digest, _ = groups.fetch(place.group, names)
+            except (pa.ArrowException, OSError) as error:
+                if recall or isinstance(error, FileNotFoundError) or _is_damage(error):
+                    return None
+                raise
+            return (
+                groups.table(place.group, names) if _origin(digest, place, fields) == split.origin else None
+            )
+
     def head(self, file: InputFile, count: int) -> list[Any]:
-        with self._opened(file) as groups:
+        with _explaining(file.path):
+            groups = row_groups.opened(file.location)
             names, fields = self._layout(file, groups)
             for group, rows in enumerate(groups.row_counts):
                 if rows and count:
@@ -106,21 +121,6 @@ class ParquetSource(Source):
     def locate(self, split: Split, index: int) -> str:
         place = _Slice(*split.layout[2:])
         return f"{split.path}, row {place.first_row + place.start + index + 1}"
-
-    @contextmanager
-    def _opened(self, file: InputFile | Split) -> Iterator[RowGroups]:
-        import pyarrow as pa
-
-        try:
-            with opened(file.location) as groups:
-                yield groups
-        except (pa.ArrowException, OSError) as error:
-            # Arrow raises a bare OSError for damaged metadata.
-            if isinstance(error, OSError) and (error.errno or error.__cause__ or type(error) is not OSError):
-                raise InputError(describe(file.path, error)) from error
-            raise InputError(
-                f"{file.path} is not Parquet, or is damaged or still being written: {str(error).strip()}"
-            ) from None
 
     def _layout(self, file: InputFile, groups: RowGroups) -> tuple[tuple[str, ...], tuple[Any, ...]]:
         """The columns to read from the file, and the fields that its folders give."""
@@ -161,3 +161,21 @@ class ParquetSource(Source):
 
 def _origin(digest: str, place: _Slice, fields: Sequence[Any]) -> str:
     return digest_of("row group", digest, place.start, place.stop, fields)
+
+
+def _is_damage(error: Exception) -> bool:
+    """Arrow raises a bare OSError for damaged metadata."""
+    return not isinstance(error, OSError) or (type(error) is OSError and not (error.errno or error.__cause__))
+
+
+@contextmanager
+def _explaining(path: str) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and not _is_damage(error):
+            raise InputError(describe(path, error)) from error
+        cause = str(error).strip()
+        raise InputError(f"{path} is not Parquet, or is damaged or still being written: {cause}") from None

@@ -2,14 +2,14 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from blake3 import blake3
 
 from cachemgr.digests import digest_of
-from cachemgr_client.sources import remote
+from cachemgr_client.sources import content, remote
 
 
 class _Ranges(io.RawIOBase):
@@ -49,21 +49,24 @@ class _Ranges(io.RawIOBase):
 
 
 class RowGroups:
-    def __init__(self, ranges: _Ranges) -> None:
+    def __init__(self, ranges: _Ranges, metadata: Any = None) -> None:
         import pyarrow.parquet as pq
 
         self._ranges = ranges
-        self._file = pq.ParquetFile(ranges, pre_buffer=False)
-        self._metadata = self._file.metadata
+        self._file = pq.ParquetFile(ranges, metadata=metadata, pre_buffer=False)
+        self.metadata = self._file.metadata
         self.schema = self._file.schema_arrow
-        self.row_counts = [self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)]
+
+    @property
+    def row_counts(self) -> list[int]:
+        return [self.metadata.row_group(group).num_rows for group in range(self.metadata.num_row_groups)]
 
     def fetch(self, group: int, names: Sequence[str]) -> tuple[str, int]:
         """The digest of these columns of a group, and their size before compression. Their bytes are held."""
         chunks, size = [], 0
         spans = []
         for leaf in self._leaves(names):
-            chunk, column = self._metadata.row_group(group).column(leaf), self._metadata.schema.column(leaf)
+            chunk, column = self.metadata.row_group(group).column(leaf), self.metadata.schema.column(leaf)
             start = chunk.data_page_offset
             if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < (start or 1 << 63):
                 start = chunk.dictionary_page_offset
@@ -103,15 +106,24 @@ def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return joined
 
 
-@contextmanager
-def opened(location: str) -> Iterator[RowGroups]:
-    if remote.is_url(location):
-        yield RowGroups(_Ranges(*remote.random_access(location)))
-        return
-    with open(location, "rb") as file:
+# Of the file that was opened last: its location, what reads it, its size and its metadata. With many groups,
+# parsing the footer for each would cost more than the groups.
+_latest: list[tuple[str, Callable[[int, int], bytes], int, Any]] = []
 
-        def read_range(offset: int, size: int) -> bytes:
-            file.seek(offset)
-            return file.read(size)
 
-        yield RowGroups(_Ranges(read_range, os.fstat(file.fileno()).st_size))
+def opened(location: str, *, recall: bool = False) -> RowGroups:
+    """What is recalled may be out of date, so only a matching digest can vouch for it."""
+    known = next((entry[1:] for entry in _latest[:1] if recall and entry[0] == location), None)
+    if known:
+        read_range, size, metadata = known
+    elif remote.is_url(location):
+        (read_range, size), metadata = remote.random_access(location), None
+    else:
+        read_range, size, metadata = partial(content.read_range, location), os.path.getsize(location), None
+    groups = RowGroups(_Ranges(read_range, size), metadata)
+    _latest[:] = [(location, read_range, size, groups.metadata)]
+    return groups
+
+
+def forget() -> None:
+    _latest.clear()
