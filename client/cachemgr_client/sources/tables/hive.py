@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -25,6 +26,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
+@lru_cache(maxsize=1 << 14)
 def folder_name(name: str, value: str | None) -> str:
     """No text can leave the folder, hide it, or pass for a missing value."""
     text = _MISSING if value is None else _quoted(value).replace(_MISSING, "%5F" + _MISSING[1:])
