@@ -1,4 +1,6 @@
 FROM python:3.12-slim AS build
+# For the library that sees native reads, which jobs need if they run in this image.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev
 COPY . /source
 RUN python -m venv /opt/cachemgr && /opt/cachemgr/bin/pip install --no-cache-dir /source
 
