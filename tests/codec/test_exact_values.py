@@ -21,6 +21,7 @@ from PIL import Image, ImageSequence
 
 from cachemgr_client.codec import Codec, Unsendable
 from cachemgr_client.codec.rows import RowCodec
+from cachemgr_client.fingerprint import digest_value
 
 
 def subclass(base, **members):
@@ -181,7 +182,7 @@ FROM_A_NUMBER = [
     lambda n: animation(n, "TIFF"),
     lambda n: animation(n, "WEBP"),
     lambda n: saved([Image.new("L", (2, 2), n)], "PNG"),
-    lambda n: saved([Image.new("L", (2, 2))], "JPEG", quality=30 * n + 10),
+    lambda n: saved([Image.new("L", (2, 2), 100 * n)], "JPEG", quality=30 * n + 10),
     lambda n: tagged(OSError(2, "gone"), str(n), "filename"),
     lambda n: AttributeError("no such thing", name=str(n)),
     lambda n: noted(ValueError("noted"), n),
@@ -315,6 +316,18 @@ def test_generated_values_come_back_unchanged(again):
     ]
 
     assert changed == []
+
+
+@pytest.mark.parametrize(
+    "key", [digest_value, lambda value: ROWS.keys([value])[0]], ids=["digest", "row key"]
+)
+def test_generated_values_that_differ_never_share_a_key(key):
+    meanings = defaultdict(set)
+    for recipe in recipes(seed=2):
+        meanings[key(made(*recipe))].add(describe(made(*recipe)))
+
+    assert [found for found in meanings.values() if len(found) > 1] == []
+    assert None not in meanings
 
 
 @both_ways
