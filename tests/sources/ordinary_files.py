@@ -283,6 +283,7 @@ FOLDERS = {
     "underscores": lines({"_index.md": "a", "_posts/_temporary.md": "b"}, ["a", "b"]),
     "numbered": lines({f"day{n}/{n * 5}.txt": str(n) for n in range(12)}, list(map(str, range(12)))),
     "Parquet as CSV": Case({"a.parquet": "PAR1"}, None, {}, r"read_parquet\("),
+    "Parquet under a plain name": Case(b"PAR1\x15\0\x15\xe8", None, {}, "read_parquet"),
     "CSV as JSON Lines": Case({"a.csv.gz": CLEAN}, None, {}, r"read_csv\(", "read_jsonl"),
 }
 

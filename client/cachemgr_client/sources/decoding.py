@@ -99,6 +99,11 @@ class Decoding(NamedTuple):
             name = self.encoding
             return f'there is no byte order mark. Pass encoding="{name}-le" or encoding="{name}-be".'
         byte = error.object[error.start]
+        if not self.transcodes and b"\0" in error.object[:512]:
+            return (
+                f"byte 0x{byte:02x} is not {self.encoding.upper()}, and there are NULs too, so this may not "
+                'be text. For Parquet, use read_parquet; for wide characters, pass encoding="utf-16-le".'
+            )
         # Latin-1 would read Windows' quotes, dashes and euro sign as control characters.
         other = "utf-8" if self.encoding != "utf-8" else "cp1252" if byte < 0xA0 else "latin-1"
         anyway = ', or errors="replace"' if self.offers_errors else ""
