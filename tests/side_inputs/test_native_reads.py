@@ -226,6 +226,37 @@ def test_each_record_has_its_own_native_reads_apart_from_the_loaders():
     assert paths(observer.finish()) == paths(observe(model, model)) == {"m.png"}
 
 
+@functools.cache
+def shouted(word):
+    return word.upper()
+
+
+@functools.cache
+def mask(word):
+    return read_mask(word)
+
+
+def read_mask(word):
+    return cv2.imread(f"{word}-mask.png")
+
+
+def test_a_memo_that_misses_for_each_record_gets_native_reads_only_if_it_can_make_them():
+    def shared(step):
+        found = fingerprint(step)
+        with Observer(found.memos, holders=found.holders, per_record=True) as observer:
+            for name in "abc":
+                step(name)
+                observer.end_record()
+        return paths(observer.finish())
+
+    for name in "abc":
+        image(1, f"{name}.png")
+        image(1, f"{name}-mask.png")
+
+    assert shared(lambda name: (shouted(name), cv2.imread(f"{name}.png"))) == set()
+    assert shared(lambda name: mask(name)) == {"a-mask.png", "b-mask.png", "c-mask.png"}
+
+
 def test_concurrent_calls_own_the_reads_of_their_threads_and_share_those_of_a_librarys():
     together = threading.Barrier(2)
 
@@ -246,6 +277,20 @@ def test_concurrent_calls_own_the_reads_of_their_threads_and_share_those_of_a_li
     for name, (own, shared) in found.items():
         assert f"{name}.png" in own <= {f"{name}.png", f"{name}.parquet"}
         assert f"{name}.parquet" in own | shared and shared <= {"a.parquet", "b.parquet"}
+
+
+def test_native_reads_count_on_a_thread_that_the_step_started_or_handed_work():
+    def start():
+        thread = threading.Thread(target=cv2.imread, args=["x.png"])
+        thread.start()
+        thread.join()
+
+    image(1)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+
+        assert paths(observe(lambda: pool.submit(cv2.imread, "x.png").result())) == {"x.png"}
+    assert paths(observe(start)) == {"x.png"}
 
 
 def test_another_threads_native_reads_do_not_count():

@@ -1,6 +1,7 @@
 """Files that were loaded before the step, into memory that the step uses."""
 
 import linecache
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,26 @@ def test_what_an_ignored_memo_keeps_counts_and_nothing_is_stored_once_it_is_outd
     assert names(observe(step, holders=keeps)) == {"words"}
     Path("words").write_text("another\n")
     assert "words has changed since this process loaded it" in observe(step, holders=keeps).unstorable
+
+
+def test_an_ignored_global_file_or_archive_counts(project):
+    project.write_job("""
+        import zipfile
+        words, archive = open("words"), zipfile.ZipFile("a.zip")
+
+        @cm.cached(ignore=["words", "archive"])
+        def read():
+            mark("read")
+            return words.read() + archive.read("part").decode()
+
+        show(read())
+    """)
+    runs = []
+
+    for word, part in "ab", "ab", "cb", "cd":
+        project.write("words", word)
+        with zipfile.ZipFile(project.folder / "a.zip", "w") as archive:
+            archive.writestr(zipfile.ZipInfo("part"), part)
+        runs.append(project.run())
+
+    assert [(run.result, run.calls["read"]) for run in runs] == [("ab", 1), ("ab", 0), ("cb", 1), ("cd", 1)]

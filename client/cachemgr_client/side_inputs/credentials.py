@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Container, Iterator
 from types import FrameType
-from urllib.parse import unquote
 
 from cachemgr_client.file_digests import head_of
 from cachemgr_client.side_inputs import callers, file_probes, probes
@@ -30,7 +29,7 @@ _TRANSPORT = re.compile(
 )
 # Of all that a well-known client reads, these choose who answers, or how.
 _DESTINATION = re.compile(
-    "URL|ENDPOINT$|REGION|LOCATION|API_(BASE|VERSION|TYPE)|RESOURCE|MODEL|DEPLOYMENT|CUSTOM_HEADERS|DATA_PATH"
+    "URL|ENDPOINT$|REGION|LOCATION|PROFILE|API_(BASE|VERSION|TYPE)|RESOURCE|MODEL|DEPLOYMENT|CUSTOM_HEADERS"
 )
 _CREDENTIAL_FILES = re.compile(
     r"[/\\]([._]netrc|\.pgpass|\.boto|boto\.cfg|application_default_credentials\.json|huggingface[/\\]token)$"
@@ -94,6 +93,8 @@ def secrets_in(request: bytes | bytearray | memoryview) -> Iterator[str]:
     """The keys and passwords with which an HTTP request signs in."""
     if not _REQUEST.match(request):
         return
+    from urllib.parse import unquote
+
     head = bytes(request[:_MAX_HEAD]).partition(b"\r\n\r\n")[0]
     for header, parameter in _SENT.findall(head):
         yield header.decode("latin-1") or unquote(parameter.decode("latin-1"))

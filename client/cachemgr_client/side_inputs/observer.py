@@ -118,7 +118,7 @@ class Observer:
             return None
         with unobserved():
             self._tracing.settle()
-            return watch.record and watch.end_record(watch.record)
+            return watch.end_record(watch.record) if watch.record else None
 
     def finish(self) -> Observed:
         """All that `end_record` has not given out, and all that is untracked. It may be asked at any time."""

@@ -37,6 +37,8 @@ class Watch:
     """The frame that entered the observer, while it is entered."""
     order: int = 0
     thread: int = 0
+    loops: set[int] = field(default_factory=set)
+    """The threads to whose event loops it has handed work."""
     loaded: list[Loaded] = field(default_factory=list)
     """The record of each of `memos`, from the first entry on."""
     inherited: list[Findings] = field(default_factory=list)

@@ -5,7 +5,6 @@ import os
 import sys
 from types import FrameType
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
 
 from cachemgr_client.side_inputs import callers, probes
 from cachemgr_client.side_inputs.events import Handler
@@ -113,6 +112,8 @@ def _connected_to_sqlite(caller: FrameType | None, database: Any) -> None:
     expect_database()
     name = os.fsdecode(database)
     if name.startswith("file:"):
+        from urllib.parse import parse_qs, unquote, urlsplit
+
         uri = urlsplit(name)
         name = "" if parse_qs(uri.query).get("mode") == ["memory"] else unquote(uri.path)
         name = name.lstrip("/") if os.name == "nt" and name[2:3] == ":" else name

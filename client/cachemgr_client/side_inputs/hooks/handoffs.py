@@ -10,6 +10,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from cachemgr_client.side_inputs.hooks.wrapping import observe_calls, once_imported
+from cachemgr_client.side_inputs.native.routing import router
+from cachemgr_client.side_inputs.recording import report
 from cachemgr_client.side_inputs.threads import adopt, current, task_watches, work_for
 from cachemgr_client.side_inputs.watch import Watch
 
@@ -29,12 +31,17 @@ def _observing() -> list[Watch]:
     return [] if current.muted else list(current.watches())
 
 
-def _run_for(watches: list[Watch], function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def _work_for(watches: list[Watch] | None) -> None:
+    router.route()  # what native code has read so far belongs to the last piece of work
     work_for(watches)
+
+
+def _run_for(watches: list[Watch], function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    _work_for(watches)
     try:
         return function(*args, **keywords)
     finally:
-        work_for(None)
+        _work_for(None)
 
 
 def _hand_over(pool: type, name: str) -> None:
@@ -43,7 +50,10 @@ def _hand_over(pool: type, name: str) -> None:
 
     @functools.wraps(original)
     def handing_over(self: Any, /, *args: Any, **keywords: Any) -> Any:
-        if watches := _observing():
+        watches = _observing()
+        if watches and type(self).__name__ == "InterpreterPoolExecutor":
+            report((), ["another interpreter"])
+        elif watches:
             if args:
                 args = (functools.partial(_run_for, watches, args[0]), *args[1:])
             elif "func" in keywords:
@@ -66,6 +76,8 @@ def _hook_loop(module: Any) -> None:
         if context is None and self._thread_id != threading.get_ident() and (watches := _observing()):
             context = contextvars.copy_context()
             context.run(task_watches.set, tuple(watches))
+            for watch in watches:
+                watch.loops.add(self._thread_id)
         return original(self, callback, *args, context=context)
 
     module.BaseEventLoop.call_soon_threadsafe = call_soon_threadsafe
@@ -84,7 +96,7 @@ def _hook_queues() -> None:
                 senders = waiting.pop(id(item), [])
                 if senders[1:]:  # the same object was put several times
                     waiting[id(item)] = senders[1:]
-            work_for(senders[0] if senders else None)
+            _work_for(senders[0] if senders else None)
         return item
 
     queue.Queue.get = get  # type: ignore[method-assign]

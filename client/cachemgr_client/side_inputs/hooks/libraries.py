@@ -7,6 +7,7 @@ from typing import Any
 
 from cachemgr_client.side_inputs import probes
 from cachemgr_client.side_inputs.events import Handler
+from cachemgr_client.side_inputs.hooks import processes
 from cachemgr_client.side_inputs.native.library import may_read
 from cachemgr_client.side_inputs.native.routing import router
 from cachemgr_client.side_inputs.recording import note_path
@@ -24,6 +25,7 @@ def hook() -> None:
 
 
 def _imported(caller: FrameType | None, name: str, extension: str | None, *_: Any) -> None:
+    processes.imported(caller, name)
     if extension and may_read(extension):
         router.start()
 

@@ -2,7 +2,6 @@
 
 import _socket
 import functools
-import socket
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,14 +16,11 @@ from cachemgr_client.side_inputs.threads import current
 _SENDING = ("send", "sendall", "sendmsg", "sendfile")
 _RECEIVING = ("recv", "recv_into", "recvfrom", "recvfrom_into", "recvmsg", "accept")
 
-_calls: WeakKeyDictionary[socket.socket, str | None] = WeakKeyDictionary()
+_calls: WeakKeyDictionary[_socket.socket, str | None] = WeakKeyDictionary()
 
 
 def hook() -> None:
-    for name in _SENDING:
-        observe_calls(socket.socket, name, _sent)
-    for name in _RECEIVING:
-        observe_calls(socket.socket, name, _used)
+    once_imported("socket", _hook_socket)
     once_imported("ssl", _hook_ssl)
     once_imported("zmq.sugar.socket", _hook_zmq)
     look_up = _socket.getaddrinfo
@@ -36,6 +32,13 @@ def hook() -> None:
         return found
 
     _socket.getaddrinfo = look_up_and_remember
+
+
+def _hook_socket(socket: Any) -> None:
+    for name in _SENDING:
+        observe_calls(socket.socket, name, _sent)
+    for name in _RECEIVING:
+        observe_calls(socket.socket, name, _used)
 
 
 def _hook_ssl(ssl: Any) -> None:
@@ -59,12 +62,12 @@ def _requested(caller: FrameType | None, connection: object, data: Any, *_: Any,
             watch.secrets.add(secret)
 
 
-def _sent(caller: FrameType | None, connection: socket.socket, *args: Any, **_: Any) -> None:
+def _sent(caller: FrameType | None, connection: _socket.socket, *args: Any, **_: Any) -> None:
     _used(caller, connection)
     _requested(caller, connection, *args)
 
 
-def _used(caller: FrameType | None, connection: socket.socket, *_: Any, **__: Any) -> None:
+def _used(caller: FrameType | None, connection: _socket.socket, *_: Any, **__: Any) -> None:
     if connection not in _calls:
         _calls[connection] = _call_on(connection)
     what = _calls[connection]
@@ -72,7 +75,7 @@ def _used(caller: FrameType | None, connection: socket.socket, *_: Any, **__: An
         note_untracked(what, caller)
 
 
-def _call_on(connection: socket.socket) -> str | None:
+def _call_on(connection: _socket.socket) -> str | None:
     """None for one of a pair, which leads back into this process."""
     for end in connection.getpeername, connection.getsockname:
         try:
@@ -84,7 +87,7 @@ def _call_on(connection: socket.socket) -> str | None:
 
 
 def _addressed(caller: FrameType | None, connection: object, address: Any) -> None:
-    hook_imported()  # the operation may have imported `ssl` just now
+    hook_imported()  # the operation may have imported `socket` or `ssl` just now
     if address is not None:
         note_untracked(network_call(address), caller)
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from cachemgr_client.side_inputs.callers import package_of
 from cachemgr_client.side_inputs.events import Handler
-from cachemgr_client.side_inputs.hooks.wrapping import observe_calls, once_imported
+from cachemgr_client.side_inputs.hooks.wrapping import hook_imported, observe_calls, once_imported
 from cachemgr_client.side_inputs.native.children import child_process
 from cachemgr_client.side_inputs.native.traces import Command
 from cachemgr_client.side_inputs.native.tracing import expect_child
 from cachemgr_client.side_inputs.recording import is_quiet, note_untracked
 
 _HANDING_OVER = {
+    "multiprocessing.process": ("BaseProcess", "start"),  # a spawn raises no event
     "multiprocessing.connection": ("_ConnectionBase", "send", "send_bytes", "recv", "recv_bytes"),
     "multiprocessing.queues": ("Queue", "put", "get"),
     "multiprocessing.pool": ("Pool", "apply_async", "_map_async", "imap", "imap_unordered"),
@@ -23,10 +24,6 @@ _HANDING_OVER = {
 
 
 def hook() -> None:
-    # The start of a spawned process raises no event.
-    import multiprocessing.process
-
-    observe_calls(multiprocessing.process.BaseProcess, "start", _handed_over)
     for module, (owner, *names) in _HANDING_OVER.items():
         once_imported(module, _hook_for(owner, names))
 
@@ -55,6 +52,13 @@ def _started(caller: FrameType | None, program: Any, arguments: Any = (), *_: An
 def _spawned(caller: FrameType | None, *args: Any) -> None:
     if caller is None or package_of(caller) != "subprocess":  # which has announced it already
         _started(caller, *args)
+
+
+def imported(caller: FrameType | None, module: str) -> None:
+    """For an operation that has only just imported `multiprocessing`, whose first start imports these."""
+    if module.startswith("multiprocessing.popen_"):
+        hook_imported()
+        _handed_over(caller, None)
 
 
 def _forked(caller: FrameType | None) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 
 from cachemgr_client.file_digests import head_of
 from cachemgr_client.side_inputs import places, probes
@@ -46,6 +45,8 @@ def settle(family: Family, reads: Reads) -> None:
 
 
 def _enter_program(path: str, reads: Reads) -> None:
+    import shutil
+
     name = os.path.basename(path)
     found = shutil.which(name)
     if found and (name == path or os.path.realpath(found) == os.path.realpath(path)):

@@ -6,6 +6,8 @@ from types import FrameType
 from typing import Any
 
 from cachemgr_client.side_inputs.findings import Loaded
+from cachemgr_client.side_inputs.holders import Holders
+from cachemgr_client.side_inputs.native import reach
 from cachemgr_client.side_inputs.native.traces import Trace
 from cachemgr_client.side_inputs.recording import loading_in
 
@@ -25,9 +27,18 @@ def loading_lately(trace: Trace, caller: FrameType | None) -> list[Loaded]:
         loaded
         for loaded, before, now in zip(watch.loaded, trace.misses, misses, strict=True)
         if before != now or loaded in earlier or loaded in trace.running
+        if _may_read(loaded, watch.holders)
     ]
     trace.misses = misses
     return loading
+
+
+def _may_read(loaded: Loaded, holders: Holders) -> bool:
+    """A memo of something like a word's stem misses all the time, and would get every record's files."""
+    code = loaded.code
+    return (
+        code is None or code not in holders or not code.co_argcount or reach.may_read_natively(code, holders)
+    )
 
 
 class LoaderBounds:
@@ -63,6 +74,7 @@ class LoaderBounds:
         if event == "call" and frame.f_code in self._waiting:
             sys.setprofile(None)
             trace, position = self._trace, self._waiting[frame.f_code]
+            trace.watch.loaded[position].waits = 0
             trace.misses[position] += 1  # this call has been counted, and has read nothing yet
             self._absorb()
             trace.running = [*trace.running, trace.watch.loaded[position]]

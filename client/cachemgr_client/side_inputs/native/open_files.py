@@ -14,10 +14,10 @@ _FORMATS = {"duckdb": (8, b"DUCK"), "h5py": (1, b"HDF"), "tables": (1, b"HDF"), 
 
 
 def open_databases(holders: Holders) -> Iterator[str]:
-    """Those that the code may use: it names their library, or something that its fingerprint leaves out."""
+    """Those that the code may use: through a name that it ignores, or DuckDB's default connection."""
     libraries = _FORMATS.keys() & sys.modules.keys()
     if libraries and not any(holders.values()):
-        libraries &= {name for code in holders for name in reach.packages_of(code)}
+        libraries &= {"duckdb"} & {name for code in holders for name in reach.packages_of(code)}
     marks = {_FORMATS[name] for name in libraries}
     for number in os.listdir("/proc/self/fd") if marks else ():
         with suppress(OSError):

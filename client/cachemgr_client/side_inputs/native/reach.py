@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 
 from cachemgr_client.side_inputs.callers import globals_of, is_users, names_in
 from cachemgr_client.side_inputs.holders import may_cache
@@ -34,6 +34,7 @@ _READING_METHODS = {
     "psycopg": {"execute", "read_sql"},
     "psycopg2": {"execute", "read_sql"},
 }
+_STARTING = frozenset({"subprocess", "system", "popen", "run", "check_output", "check_call", "Popen"})
 _QUERIES = frozenset({"execute", "executemany", "executescript", "read_sql", "read_sql_query"})
 
 
@@ -48,6 +49,30 @@ def native_reader_in(codes: Iterable[CodeType]) -> str | None:
         if found:
             return min(found)
     return None
+
+
+def may_read_natively(start: CodeType, codes: Iterable[CodeType]) -> bool:
+    """For a function, and those among `codes` that it may call. In doubt, it may."""
+    reached, others = [start], set(codes) - {start}
+    for code in reached:
+        if code.co_freevars or code.co_varnames[:1] in (("self",), ("cls",)):
+            return True
+        known = globals_of(code.co_filename)
+        values = [known[name] for name in _names(code) if name in known]
+        if any(not _is_plain(value) for value in values) or not _STARTING.isdisjoint(_names(code)):
+            return True
+        called = others & {value.__code__ for value in values if type(value) is FunctionType}
+        reached += called
+        others -= called
+    return native_reader_in(reached) is not None or any(map(makes_queries, reached))
+
+
+def _is_plain(value: object) -> bool:
+    """Data, a function that can be followed, or something of a library, which its name then speaks for."""
+    if type(value) is FunctionType:
+        return not value.__closure__  # a decorator's could call anything
+    package = _package(value)
+    return package in sys.builtin_module_names or _is_library(package)
 
 
 @functools.lru_cache(maxsize=4096)

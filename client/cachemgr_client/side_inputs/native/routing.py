@@ -96,7 +96,7 @@ class Router:
         ):
             return traces
         helped = {watch for stack in helping.get(thread, ()) for watch in stack}
-        here = [trace for trace in traces if trace.watch.thread == ident or trace.watch in helped]
+        here = [t for t in traces if ident == t.watch.thread or ident in t.watch.loops or t.watch in helped]
         return [trace for trace in traces if any(trace is t or trace.watch in t.enclosing for t in here)]
 
     def _deliver(self, event: Event, shares: dict[Trace, Share]) -> None:

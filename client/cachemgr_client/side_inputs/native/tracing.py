@@ -45,7 +45,7 @@ class Tracing(Trace):
         if self._is_new:
             self._is_new = False
             self._begin()
-        if watch.per_record and watch.loaded and not router.is_absent:
+        if watch.loaded and not router.is_absent:
             self._bounds = self._bounds or LoaderBounds(self, self._absorb_quietly)
             self._bounds.start()
 

@@ -89,19 +89,16 @@ static void locking(long descriptor, int command) {
     if (command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK) reading(descriptor);
 }
 
-// The first of each is told from the rest, since Python looks once at the time and draws once as it starts.
-static void varying(enum kind kind, atomic_int *count) {
-    if (event_log.family && *count < 2) emit(kind, event_log.family, (*count)++, event_log.program);
-}
+// Python seeds its tables and then looks at the time as it starts, so an event says whether that is past.
+static atomic_bool has_told_time;
 
 static void telling_time(int clock) {
-    static atomic_int count;
-    if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) varying(CLOCK, &count);
+    bool is_wall_clock = clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE;
+    if (event_log.family && is_wall_clock) note(CLOCK, atomic_exchange(&has_told_time, true), event_log.program);
 }
 
 static void drawing(void) {
-    static atomic_int count;
-    varying(ENTROPY, &count);
+    if (event_log.family) note(ENTROPY, has_told_time, event_log.program);
 }
 
 static void calling_kernel(long number, long a, long b, long c) {
