@@ -160,37 +160,6 @@ def test_check_stops_even_a_job_that_would_hit(project):
 
 
 @pytest.mark.parametrize(
-    ("use", "what"),
-    [
-        ("__import__('subprocess').run('true')", "a subprocess"),
-        ("socket.getaddrinfo('127.0.0.1', 1)", "a socket"),
-        ("sqlite3.connect('a.db').close()", "a database"),
-        ("datetime.date.today()", "the date"),
-        ("random.random()", "unseeded random"),
-    ],
-)
-def test_what_cannot_be_tracked_warns_on_every_run_until_the_author_decides(project, use, what):
-    write(
-        project,
-        "lambda line: [size(line), use()][0]",
-        f"import datetime, random, socket, sqlite3; use = lambda: {use}",
-    )
-    cold, warm, strict = project.run(), project.run(), project.run(strict=1, status=1)
-    project.edit(
-        "job.py",
-        "lambda line: [size(line), use()][0]",
-        "cm.op(lambda line: [size(line), use()][0], ttl='1d')",
-    )
-
-    declared = project.run(strict=1)
-
-    assert (warm.result, warm.calls) == (TOTAL, {})
-    assert len(cold.warnings) == 1 and cold.warnings == warm.warnings and f"uses {what}" in warm.warnings[0]
-    assert f"uses {what}" in strict.stderr
-    assert (declared.result, declared.warnings) == (TOTAL, [])
-
-
-@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"version": 1}, "version needs a name"),

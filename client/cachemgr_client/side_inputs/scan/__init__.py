@@ -8,7 +8,7 @@ the values.
 
 import os
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,13 +43,16 @@ class CodeFacts:
     """The files and lines of the sources that the scan has judged."""
 
 
-def scan_code(function: Any, *, accepted: bool) -> CodeFacts:
-    """`function` may be any callable, or a class. `accepted`: the step declares keep, ttl or version."""
+def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> CodeFacts:
+    """`accepted`: the step declares keep, ttl or version.
+
+    `given` are the functions and classes among its arguments or records, which it may use in any way.
+    """
     while issubclass(type(function), Declared):
         function = function.function
     with unobserved():
-        reach = reach_of(function)
-        found = _follow(function, reach)
+        reach = reach_of(function, *given)
+        found = _follow(function, given, reach)
     kinds = {kind: {source.name for source in found.reaching if source.kind == kind} for kind in rules.KINDS}
     untracked = {str(source) for source in found.reaching if source.kind in rules.UNTRACKED}
     readings = kinds[rules.READING] | {name for name, package in rules.SETTINGS if reach.names(package)}
@@ -81,7 +84,7 @@ class _Found:
     lines: frozenset[Hashable] = frozenset()
 
 
-def _follow(function: Any, reach: Reach) -> _Found:
+def _follow(function: Any, given: Sequence[Any], reach: Reach) -> _Found:
     mentioned = _mentioned(reach)
     everything = _Found(mentioned, frozenset(each.name for each in mentioned if each.kind == rules.DRAW))
     if not mentioned and not any("seed" in word for word in reach.words):
@@ -89,8 +92,8 @@ def _follow(function: Any, reach: Reach) -> _Found:
     from cachemgr_client.side_inputs.scan.flow import Flow
 
     try:
-        flow = Flow(function)
-    except Exception:  # too long, too deep, or a later Python's instructions: all that is mentioned counts
+        flow = Flow(function, given)
+    except ZeroDivisionError:  # too long, too deep, or a later Python's instructions: all that is mentioned counts
         return everything
     drawn = {source.name for source in flow.met if source.kind == rules.DRAW}
     always = (flow.seeded | (flow.seeds & drawn)) - flow.drawn_unseeded
@@ -107,6 +110,7 @@ def _mentioned(reach: Reach) -> frozenset[Source]:
         if name.rpartition(".")[2] in reach.words
         and ((package := name.partition(".")[0]) in packages or reach.names(package))
     }
+    found.update(source for name, source in rules.BY_NAME_ONLY.items() if reach.words >= {*name.split(".")})
     for generator in rules.GENERATORS:
         if reach.names(generator.partition(".")[0]) and generator.rpartition(".")[2] in reach.words:
             found.add(Source(rules.DRAW, generator))

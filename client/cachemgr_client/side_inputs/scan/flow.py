@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from cachemgr_client.side_inputs.scan import rules, things
@@ -33,7 +33,8 @@ from cachemgr_client.side_inputs.scan.values import (
     one,
 )
 
-_MAX_VISITS = 300_000
+_MAX_VISITS = 150_000
+_EXACT_CALLS = 8
 _MAX_NAME_PARTS = 7
 
 
@@ -44,14 +45,17 @@ class TooLong(Exception):
 class Flow(LibraryCalls):
     """A function is followed once for each set of arguments. Passes repeat until the heap stops growing."""
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, given: Sequence[Any]) -> None:
         super().__init__(Heap(self._invoke))
         self._visits = 0
         self._done: dict[Hashable, tuple[Value, frozenset[str]] | None] = {}
+        self._exact: dict[Function, set[Hashable]] = {}
         self.heap.grew = True
         while self.heap.grew:
             self.heap.begin_pass()
             self._done, self.seeded = {}, frozenset()
+            for each in given:
+                self.heap.escape(self.heap.depends(self.heap.value_of(each)))
             start, site = self.heap.value_of(root), Site("root", None, CLEAN)
             result = start if things.is_users_class(root) else self.call(start, ANY_ARGUMENTS, site)
             self.heap.escape(self.heap.depends(result))
@@ -117,7 +121,15 @@ class Flow(LibraryCalls):
 
     def _run(self, function: Function, arguments: Arguments, control: Taint) -> Value:
         parameters = self._bind(function, arguments)
-        key = (function, tuple(parameters.values()), control, self.seeded)
+        key: Hashable = (function, tuple(parameters.values()), control, self.seeded)
+        exact = self._exact.setdefault(function, set())
+        if len(exact) < _EXACT_CALLS:
+            exact.add(key)
+        if key not in exact:  # further calls share one visit, if their arguments depend on the same
+            key = (function, "many", tuple(map(self.heap.truth, parameters.values())), control, self.seeded)
+            for name, value in parameters.items():
+                self.heap.add((key, name), value)
+            parameters = {name: self.heap.get((key, name)) for name in parameters}
         if key not in self._done:
             self._done[key] = None
             result = Frame(self, function, parameters, control).run()

@@ -30,7 +30,7 @@ from cachemgr_client.side_inputs.scan.values import (
 
 _IDLE = GOES_ELSEWHERE | frozenset(
     """NOP RESUME EXTENDED_ARG PRECALL KW_NAMES MAKE_CELL COPY_FREE_VARS NOT_TAKEN SETUP_ANNOTATIONS
-    DELETE_FAST DELETE_DEREF DELETE_GLOBAL DELETE_NAME GET_ITER GET_AITER GET_AWAITABLE GET_YIELD_FROM_ITER
+    DELETE_FAST DELETE_DEREF DELETE_GLOBAL DELETE_NAME GET_AITER GET_AWAITABLE GET_YIELD_FROM_ITER
     ASYNC_GEN_WRAP LIST_TO_TUPLE CALL_INTRINSIC_1""".split()  # noqa: SIM905
 )
 _DROPS = frozenset({"POP_TOP", "POP_EXCEPT", "POP_ITER", "END_FOR", "END_ASYNC_FOR", "RERAISE"})
@@ -39,6 +39,7 @@ _EXTENDS = frozenset({"LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"})
 _BUILDS = frozenset({"BUILD_LIST", "BUILD_SET", "BUILD_MAP", "BUILD_CONST_KEY_MAP"})
 _LOCAL_ACCESS = re.compile("(LOAD|STORE)_FAST")
 _NULL_COMES_FIRST = sys.version_info < (3, 13)
+_ITERATOR_SIZE = 1 if sys.version_info < (3, 15) else 2
 _AWAITS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -119,7 +120,8 @@ class Frame:
     def _visit(self, at: int) -> None:
         state, body = self._states[at], self._body
         if handler := body.handlers.get(at):
-            kept = (*state.stack[: handler.depth], *[UNKNOWN] * handler.pushed)
+            kept = state.stack[: handler.depth]
+            kept += (UNKNOWN,) * (handler.depth + handler.pushed - len(kept))
             self._reach(handler.target, state._replace(stack=kept))
         self._at, self._step = at, body.steps[at]
         self._control = self._controls.get(at, self._base_control)
@@ -137,13 +139,14 @@ class Frame:
     def _branch(self, state: State) -> None:
         stack, name, body = state.stack, self._step.opname, self._body
         if name == "SEND":  # what is awaited stands for its result
-            result = stack[-2] if body.code.co_flags & _AWAITS else self._heap.elements(stack[-2])
-            stack = (*stack[:-2], result, result)
+            source = stack[-1 - _ITERATOR_SIZE]
+            result = source if body.code.co_flags & _AWAITS else self._heap.elements(source)
+            stack = (*stack[: -1 - _ITERATOR_SIZE], *[result] * (1 + _ITERATOR_SIZE))
         else:
-            self._decide(self._heap.truth(stack[-1]))
-        if name == "FOR_ITER":
-            iterated = stack[-1 if sys.version_info < (3, 15) else -2]
-            stack = (*stack, self._heap.elements(iterated).tainted(self._control))
+            tested = stack[-_ITERATOR_SIZE if name == "FOR_ITER" else -1]
+            self._decide(self._heap.truth(tested))
+            if name == "FOR_ITER":
+                stack = (*stack, self._heap.elements(tested).tainted(self._control))
         for edges, jump in ((body.following, False), (body.targets, True)):
             depth = len(state.stack) + self._effect(jump=jump)
             self._reach(edges[self._at], state._replace(stack=stack[:depth]))
@@ -177,13 +180,14 @@ class Frame:
             self._call(name, number)
         elif not (self._access(name) or self._collect(name, number) or self._arrange(name, number)):
             taken = self._pop(1 - self._effect())
-            self._push(self._heap.combined(taken, keep=name in ("BINARY_OP", "BINARY_SLICE")))
+            in_place = name == "BINARY_OP" and self._step.argrepr.endswith("=")
+            self._push(self._heap.updated(*taken) if in_place else self._heap.combined(taken))
 
     def _access(self, name: str) -> bool:
         """Variables, attributes and modules."""
         heap, function, stack, operand = self._heap, self._function, self._stack, self._step.argval
         match name:
-            case "LOAD_CONST" | "LOAD_SMALL_INT":
+            case "LOAD_CONST" | "LOAD_SMALL_INT" | "LOAD_COMMON_CONSTANT":
                 self._push(heap.constant(operand, function))
             case "LOAD_GLOBAL" | "LOAD_NAME":
                 self._push_loaded(heap.variable(function.owner.__globals__, operand), self._effect())
@@ -258,6 +262,8 @@ class Frame:
         heap, stack = self._heap, self._stack
         if name in _DROPS:
             self._pop(-self._effect())
+        elif name == "GET_ITER":  # from 3.15 it adds an index
+            stack += [UNKNOWN] * self._effect()
         elif name == "PUSH_NULL":
             stack.append(NULL)
         elif name == "COPY":
@@ -267,8 +273,8 @@ class Frame:
         elif name in ("RETURN_GENERATOR", "LOAD_CLOSURE"):
             stack.append(UNKNOWN)
         elif name in ("END_SEND", "CLEANUP_THROW"):
-            taken = self._pop(2 if name == "END_SEND" else 3)
-            stack += [taken[0]] * (len(taken) - 1)
+            taken = self._pop(_ITERATOR_SIZE + (1 if name == "END_SEND" else 2))
+            stack += [taken[0]] * (len(taken) + self._effect())
         elif name in ("TO_BOOL", "UNARY_NOT", "IS_OP"):
             taken = self._pop(1 - self._effect())
             self._push(UNKNOWN.tainted(heap.truth(joined(taken)) if name != "IS_OP" else joined(taken).taint))

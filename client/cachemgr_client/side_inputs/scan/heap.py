@@ -166,15 +166,16 @@ class Heap:
                 taint |= self.depends(one(thing))
         return taint
 
-    def combined(self, values: Iterable[Value], *, keep: bool = False) -> Value:
-        """The result of an operator. With `keep` it may be one of the containers, changed in place."""
-        operands = joined(values)
-        result = UNKNOWN.tainted(self.depends(operands))
-        if keep and (kept := frozenset(t for t in operands.things if isinstance(t, Container))):
-            changed = Value(frozenset(thing for thing in kept if thing.size is None))
-            self.store(changed, None, self.elements(operands))
-            return Value(changed.things, result.taint) if changed.things else result
-        return result
+    def combined(self, values: Iterable[Value]) -> Value:
+        return UNKNOWN.tainted(self.depends(joined(values)))
+
+    def updated(self, target: Value, operand: Value) -> Value:
+        """After `+=` and the like, which change a container in place."""
+        changed = Value(frozenset(t for t in target.things if isinstance(t, Container) and t.size is None))
+        self.store(changed, None, self.elements(operand))
+        if changed.things == target.things:
+            return target.tainted(self.depends(operand))
+        return changed.join(self.combined([target, operand]))
 
     def depends(self, value: Value) -> Taint:
         return value.taint.union(*map(self._depends, value.things))

@@ -21,6 +21,8 @@ from cachemgr_client.side_inputs.scan.values import (
     one,
 )
 
+_EMPTY_VALUES = frozenset(Library(f"builtins.{name}") for name in ("list", "dict", "set", "int", "float"))
+
 
 class LibraryCalls:
     def __init__(self, heap: Heap) -> None:
@@ -41,29 +43,27 @@ class LibraryCalls:
             self.met.add(source)
             self.lines.add(site.line)
             result = heap.combined([given]).tainted(frozenset({source}))
-            if site.discarded and source.kind == rules.DRAW:  # it shuffles in place
+            if site.discarded and source.kind != rules.CLOCK:  # it shuffles in place, say
                 heap.escape(result.taint)
             return result
         if name == "builtins.super":
             return Value(frozenset(map(Super, site.first.things)))
         if method in ("__enter__", "__aenter__") and is_sink(Library(name)):
             return one(Library(name.rpartition(".")[0]))
-        if rules.PASSES_ON.fullmatch(name):
-            iterated = (
-                joined(arguments.positional[: None if method == "zip" else 1]) if arguments[0] else given
-            )
-            container = Container(site.key)
-            nested = [one(container)] if method in ("zip", "enumerate") else []
-            shown = one(Library(f"{name}()")) if is_sink(Library(name)) else Value()
-            return heap.build(container, [heap.elements(iterated), *nested]).join(shown)
+        if rules.PASSES_ON.fullmatch(name) and arguments.positional and arguments.rest is None:
+            return self._iterator(name, arguments, site)
         if self._only_shows(name, arguments):
             heap.depends(given)  # a function among them is still called
             return one(Library(f"{name.partition('()')[0]}()"))
         if name in rules.OPENS and _appends(arguments, position=1):
             return one(Library(rules.LOG))
         if rules.BUILDS_A_CONTAINER.fullmatch(name):
-            container = Container(site.key)
-            return heap.build(container, [given, heap.elements(given), one(container)])
+            if given.things & _EMPTY_VALUES:  # what a `defaultdict` makes
+                inner = Container((site.key, "default"))
+                return heap.build(Container(site.key), [one(inner), heap.elements(joined(arguments.every[1:]))])
+            named = [value for _, value in arguments.named]
+            pairs = [heap.elements(heap.elements(given))] if "dict" in method.lower() else []
+            return heap.build(Container(site.key), [*named, heap.elements(given), *pairs])
         result = self.call_unknown(method, arguments, site, pure=bool(rules.PURE.match(name)))
         return Value(one(Library(f"{name}()")).things, result.taint) if "()" not in name else result
 
@@ -86,6 +86,16 @@ class LibraryCalls:
                 self.heap.escape(site.callee)
         return UNKNOWN.tainted(taint)
 
+    def _iterator(self, name: str, arguments: Arguments, site: Site) -> Value:
+        heap, shows = self.heap, is_sink(Library(name))
+        columns = [heap.elements(each) for each in arguments.positional]
+        if name == "builtins.enumerate":
+            columns = [heap.combined(arguments.every[1:]), columns[0]]
+        if name in ("builtins.enumerate", "builtins.zip"):
+            columns = [heap.build(Container(site.key, len(columns)), columns)]
+        iterator = heap.build(Container(site.key), columns[:1] if shows else columns)
+        return iterator.join(one(Library(f"{name}()"))) if shows else iterator
+
     def _only_shows(self, name: str, arguments: Arguments) -> bool:
         if name in ("os.write", "posix.write", "nt.write"):
             return bool(arguments.positional) and arguments.positional[0].things <= {Constant(1), Constant(2)}
@@ -101,6 +111,8 @@ class LibraryCalls:
         return source
 
     def _source(self, name: str, arguments: Arguments) -> Source | None:
+        if name in rules.BY_NAME_ONLY:
+            return rules.BY_NAME_ONLY[name]
         for spelling in rules.spellings(name):
             if spelling in rules.CALLS:
                 return rules.CALLS[spelling]

@@ -24,9 +24,9 @@ class Reach:
         return library in self.libraries or (library in self.words and library not in sys.modules)
 
 
-def reach_of(root: Any) -> Reach:
+def reach_of(*roots: Any) -> Reach:
     reach = Reach()
-    waiting, modules = [root], []
+    waiting, modules = list(roots), []
     seen: dict[int, Any] = {}
     while waiting and len(seen) < _MAX_OBJECTS:
         value = waiting.pop()

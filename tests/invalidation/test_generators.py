@@ -1,0 +1,138 @@
+"""A shared generator that the script has seeded: every run gives the numbers of a run with no cache."""
+
+import random
+
+import pytest
+
+from cachemgr_client.side_inputs.ambient import twister
+from cachemgr_client.side_inputs.process import apply_effects
+
+CALLS = """
+    import sys, {module} as rng
+    rng.seed(int(os.environ["SEED"]))
+    @cm.cached
+    def draw(n):
+        mark("draw")
+        return float({draw})
+    @cm.cached
+    def twice():
+        mark("twice")
+        return draw(1), draw(1)
+    show([draw(0), float({draw}), draw(0), twice(), float({draw})])
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "draw"),
+    [("random", "rng.random()"), ("random", "rng.gauss(0, 1)"), ("numpy.random", "rng.randn()")],
+)
+def test_its_state_is_a_side_input_and_a_hit_moves_it_on(project, module, draw):
+    project.write_job(CALLS.format(module=module, draw=draw))
+    cold, warm, other = (project.run(env={"SEED": seed}) for seed in "112")
+    plain = [project.run(env={"SEED": seed}, policy="off").result for seed in "12"]
+
+    assert [cold.result, other.result] == plain
+    assert (warm.result, warm.calls, cold.warnings) == (cold.result, {}, [])
+
+
+@pytest.mark.parametrize("module", ["random", "numpy.random"])
+@pytest.mark.parametrize("seeding", ["rng.seed(n)", "reseed(n)"])
+def test_a_call_that_seeds_it_depends_on_no_earlier_state(project, module, seeding):
+    project.write_job(f"""
+        import {module} as rng
+        def reseed(n):
+            if n is not None:
+                rng.seed(n)
+        @cm.cached
+        def draw(n):
+            mark("draw")
+            {seeding}
+            return rng.random()
+        show([draw(1), rng.random(), draw(2), draw(2), rng.random()])
+    """)
+    cold, warm = project.run(), project.run()
+
+    assert (warm.result, warm.calls, cold.warnings) == (project.run(policy="off").result, {}, [])
+    assert cold.result == warm.result
+
+
+@pytest.mark.parametrize(
+    "imports", ["import random; seed = lambda n: random.seed(n)", "from numpy.random import seed, random"]
+)
+def test_a_seed_that_turns_out_to_be_none_is_no_seed(project, imports):
+    draw = "random()" if "numpy" in imports else "random.random()"
+    project.write_job(f"{imports}\nshow(cm.cached(lambda n: (seed(n), {draw}))(None))")
+    cold, warm = project.run(), project.run()
+
+    assert cold.result != warm.result and "unseeded" in warm.warnings[0]
+
+
+def test_a_kept_result_is_reused_under_another_seed(project):
+    project.write_job("""
+        import random
+        random.seed(os.environ["SEED"])
+        show(cm.cached(lambda: mark("paid") or random.random(), keep=True)())
+    """)
+    cold, other = (project.run(env={"SEED": seed}) for seed in "12")
+
+    assert (other.result, other.calls, other.warnings) == (cold.result, {}, [])
+
+
+def test_a_job_draws_in_order_as_a_loop_would(anywhere):
+    anywhere.write_job("""
+        import random
+        random.seed(4)
+        show([cm.read_text("in").map(lambda line: random.random()).collect(), random.random()])
+    """)
+    expected = random.Random(4)
+    expected = [[expected.random() for _ in range(6)], expected.random()]
+
+    assert [anywhere.run().result, anywhere.run().result] == [expected, expected]
+
+
+def test_a_job_whose_step_seeds_it_for_each_record_is_reused(anywhere):
+    anywhere.write_job("""
+        import random
+        def draw(line):
+            mark("draw")
+            random.seed(line)
+            return random.random()
+        show(cm.read_text("in").map(draw).collect())
+    """)
+    cold, warm = anywhere.run(), anywhere.run()
+
+    assert cold.result[0] == random.Random("the cat").random()
+    assert (warm.result, warm.calls, cold.warnings) == (cold.result, {}, [])
+
+
+@pytest.mark.parametrize("seed", [0, 42, 2**40, 1.5, "an experiment", b"bytes"])
+@pytest.mark.parametrize("draws", [0, 1, 312, 5000])
+def test_a_seed_is_recognised_after_any_draws(seed, draws):
+    seeded, unseeded = random.Random(seed), random.Random(random.Random(7).getrandbits(624 * 32))
+    for _ in range(draws):
+        seeded.random()
+    earlier = unseeded.getstate()[1]
+    unseeded.getrandbits(64 * draws)
+
+    assert twister.was_seeded(seeded.getstate()[1])
+    assert not twister.was_seeded(unseeded.getstate()[1], earlier if seed else None)
+
+
+@pytest.mark.parametrize(
+    "effects",
+    [
+        "text",
+        [[2, "generator", "random", ["", None]]],
+        [[1, "generator", "random", ["AAAA", None]]],
+        [[1, "generator", "os", ["", None]]],
+        [[1, "setting", "sys.argv", ["x"]]],
+        [[1, "setting", "pandas' option plotting.backend", ["os"]]],
+    ],
+)
+def test_effects_that_no_call_could_have_recorded_are_refused(effects):
+    before = random.getstate()
+
+    with pytest.raises(ValueError, match="cannot be repeated"):
+        apply_effects(effects)
+
+    assert random.getstate() == before

@@ -1,0 +1,234 @@
+"""What libraries take from the clock, from chance and from their own global state.
+
+Each case is a module that defines `function`, and sets up its hidden input from `V`. One process runs a whole
+group, since importing the libraries is what takes the time.
+"""
+
+import json
+import textwrap
+from collections import namedtuple
+
+import pytest
+
+from projects import Project
+
+Case = namedtuple("Case", "body top", defaults=[""])
+
+IMPORTS = """\
+import calendar, datetime, functools, mimetypes, random, sqlite3, sys, time, uuid
+import duckdb, numpy as np, pandas as pd, polars as pl, pyarrow as pa, tenacity
+from sklearn import set_config
+from sklearn.cluster import KMeans
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
+"""
+POINTS = "[[0], [1], [9]]"
+LOADER = "@functools.cache\ndef connection():\n    return {}\n"
+IN_SQLITE = "return sqlite3.connect(':memory:').execute({}).fetchall()"
+
+VARIES = {
+    "pandas' now": Case("return str(pd.to_datetime('now'))"),
+    "pandas' today, in a global": Case("return str(pd.Timestamp(WHEN))", "WHEN = 'today'"),
+    "a range up to now": Case("return len(pd.date_range('2020', end='now'))"),
+    "Timestamp.now, imported by name": Case("return str(Timestamp.now())", "from pandas import Timestamp"),
+    "NumPy's now": Case("return str(np.datetime64('now'))"),
+    "DuckDB's now": Case("return duckdb.sql('select now()::varchar').fetchall()"),
+    "DuckDB's date": Case("return duckdb.connect().execute('select current_' + 'date'[:9]).fetchall()"),
+    "DuckDB's sample": Case("return duckdb.connect().sql('from range(99) using sample 3').fetchall()"),
+    "a relation's filter": Case("return duckdb.sql('from range(9)').filter('random() < .5').fetchall()"),
+    "a view of the time": Case(
+        "return duckdb.sql('from latest').fetchall()", "duckdb.sql('create view latest as select now()::text')"
+    ),
+    "DuckDB's sql, imported by name": Case(
+        "return sql('from frame').fetchall()", "from duckdb import sql\nframe = pd.DataFrame({'a': [V]})"
+    ),
+    "a table left in the default connection": Case("duckdb.sql('create table made as select 1')"),
+    "a relation that SQL names": Case("return duckdb.sql('from rel').fetchall()", "rel = duckdb.sql('select 1')"),
+    "SQLite's random": Case(IN_SQLITE.format("'select %s()' % 'random'[:9]")),
+    "SQLite's now, as a parameter": Case(IN_SQLITE.format("'select datetime(?)', ['now']")),
+    "SQLite's now, through pandas": Case(
+        "return pd.read_sql(' '.join(['select', 'current_timestamp']), sqlite3.connect(':memory:')).shape"
+    ),
+    "Polars' sample": Case("return pl.DataFrame({'a': range(99)}).sample(3).rows()"),
+    "Polars' shuffle": Case("return pl.select(pl.int_range(9).shuffle()).rows()"),
+    "pandas' sample": Case("return pd.Series(range(99)).sample(3).tolist()"),
+    "a fit": Case(f"return KMeans(2).fit({POINTS}).labels_.tolist()"),
+    "a split": Case("return train_test_split(list(range(9)))"),
+    "a fit beside jitter": Case(f"time.sleep(np.random.rand() / 1e6)\nreturn KMeans(2).fit({POINTS}).n_iter_"),
+    "a new generator": Case("return np.random.default_rng().random()"),
+    "a generator whose seed is None": Case("return np.random.default_rng({}.get(1)).random()"),
+    "a RandomState whose seed is None": Case("return np.random.RandomState({}.get(1)).rand()"),
+    "a library's own generator": Case("from scipy.stats import qmc\nreturn qmc.Halton(1).random(1).tolist()"),
+    "a library's own id": Case("import email.utils\nreturn email.utils.make_msgid(domain='a')"),
+}
+PURE = {
+    "a seeded fit": Case(f"return KMeans(2, random_state=0).fit({POINTS}).labels_.tolist()"),
+    "a seeded RandomState": Case("return np.random.RandomState(len('a')).rand()"),
+    "a copied generator": Case("import copy\nreturn copy.deepcopy(np.random.default_rng(1)).random()"),
+    "a seeded sample": Case("return pd.Series(range(99)).sample(3, random_state=1).tolist()"),
+    "Polars' seeded sample": Case("return pl.Series(range(99)).sample(3, seed=1).shuffle(2).to_list()"),
+    "Polars, seeded by the call": Case("pl.set_random_seed(1)\nreturn pl.Series(range(9)).sample(3).to_list()"),
+    "DuckDB's seeded sample": Case("return duckdb.sql('from range(9) using sample 3 (reservoir, 1)').fetchall()"),
+    "a time that is printed": Case("print(pd.Timestamp.now(), uuid.uuid4(), file=sys.stderr)"),
+    "the word now as data": Case("return pd.Series(['now']).str.upper().tolist()"),
+    "the word now in SQL": Case(IN_SQLITE.format("\"select 'now()', date('2020-01-01') -- random()\"")),
+    "a local frame in SQL": Case("local = pd.DataFrame({'a': [1]})\nreturn duckdb.sql('from local').fetchall()"),
+    "a connection of its own": Case(
+        "db = duckdb.connect()\ndb.sql('create table t as select 1')\nreturn db.cursor().sql('from t').fetchall()"
+    ),
+    "a loader's tables": Case(
+        "return connection().sql('from t').fetchall()",
+        LOADER.format("duckdb.connect().execute('create table t as select 1')"),
+    ),
+    "a table that is not named": Case(
+        "return duckdb.sql('select 1').fetchall()", "duckdb.sql(f'create table other as select {V}')"
+    ),
+    "an option that is not read": Case(
+        "return pd.Series([1]).sum().item(), np.ones(2).sum().item()",
+        "pd.set_option('display.max_info_rows', V)\nnp.set_printoptions(linewidth=90 + V)",
+    ),
+    "jitter": Case(
+        "return flaky([])",
+        "@tenacity.retry(wait=tenacity.wait_random(0, 0.001))\n"
+        "def flaky(tries):\n    tries.append(1)\n    return tries[2]",
+    ),
+}
+TRACKED = {
+    "a pandas option": Case("return pd.Series([1 / 3]).to_string()", "pd.set_option('display.precision', V)"),
+    "an option that is a function": Case(
+        "return pd.Series([0.5]).to_string()", "pd.options.display.float_format = f'{{:.{V}f}}'.format"
+    ),
+    "a nested call under an option": Case(
+        "with pd.option_context('display.max_rows', 4):\n    return inner()",
+        "pd.options.display.max_colwidth = 9 + V\ninner = cm.cached(lambda: repr(pd.Series(['a' * 20] * 9)))",
+    ),
+    "NumPy's print options": Case("return str(np.ones(1) / 3)", "np.set_printoptions(precision=V)"),
+    "NumPy's error handling": Case(
+        "try:\n    return str(np.float64(1e-300) ** 9)\nexcept FloatingPointError:\n    return 'raised'",
+        "np.seterr(under=['ignore', 'raise'][V - 1])",
+    ),
+    "Polars' rows": Case("return str(pl.Series(range(9)))", "np.seterr(under='ignore')\npl.Config.set_tbl_rows(V)"),
+    "Polars' precision": Case("return str(pl.DataFrame({'a': [1 / 3]}))", "pl.Config.set_float_precision(V)"),
+    "scikit-learn's output": Case(
+        f"return type(StandardScaler().fit_transform({POINTS})).__name__",
+        "set_config(transform_output=['default', 'pandas'][V - 1])",
+    ),
+    "mimetypes": Case("return mimetypes.guess_type('a.zzz')", "mimetypes.add_type(f'text/x{V}', '.zzz')"),
+    "the calendar": Case("return calendar.monthcalendar(2020, 1)", "calendar.setfirstweekday(V)"),
+    "the arguments": Case("return sys.argv[1]"),
+    "a frame that SQL names": Case("return duckdb.sql('from Orders'.lower()).fetchall()", "orders = pd.DataFrame({'a': [V]})"),
+    "an Arrow table, in a new connection": Case(
+        "return duckdb.connect().execute('select * from \"lines\"').fetchall()", "lines = pa.table({'a': [V]})"
+    ),
+    "a frame that Polars' SQL names": Case(
+        "return pl.sql('select a from sales').collect().rows()", "sales = pl.DataFrame({'a': [V]})"
+    ),
+    "a frame that a loader's SQL names": Case(
+        "return connection().sql('from t').fetchall()",
+        "stock = pd.DataFrame({'a': [V]})\n" + LOADER.format("duckdb.connect().execute('create table t as from stock')"),
+    ),
+    "a table of the default connection": Case(
+        "return duckdb.table('Prices').fetchall()", "duckdb.sql(f'create table prices as select {V}')"
+    ),
+    "the order of a table": Case(
+        "return duckdb.sql('from ranks').fetchall()", "duckdb.sql(f'create table ranks as values ({V}), ({3 - V})')"
+    ),
+    "a table under a view": Case(
+        "return duckdb.execute('from above').fetchall()",
+        "duckdb.sql(f'create table below as select {V} a; create view above as from below')",
+    ),
+    "a registered frame": Case(
+        "return duckdb.sql('from given').fetchall()", "duckdb.register('given', pd.DataFrame({'a': [V]}))"
+    ),
+    "a macro": Case("return duckdb.sql('select rate()').fetchall()", "duckdb.sql(f'create macro rate() as {V}')"),
+    "a variable of DuckDB's": Case(
+        "return duckdb.sql(\"select getvariable('n')\").fetchall()", "duckdb.sql(f'set variable n = {V}')"
+    ),
+    "an option that the call sets": Case(
+        "pd.set_option('display.width', 33)\nnp.set_printoptions(threshold=7)\npl.Config.set_tbl_cols(3)\nreturn V",
+        "after = lambda: [pd.options.display.width, np.get_printoptions()['threshold'], pl.Config.state()]",
+    ),
+    "a fit under the script's seed": Case(
+        "return train_test_split(list(range(99)))[1]", "np.random.seed(V)\nafter = np.random.rand"
+    ),
+}
+# These are imported for the first time by the call itself.
+LATE = {
+    "NumPy": Case("import numpy\nreturn numpy.random.default_rng({}.get(1)).random()"),
+    "pandas": Case("import pandas\nreturn pandas.Series(range(99)).sample(3).tolist()"),
+    "Polars": Case("import polars\nreturn polars.Series(range(99)).sample(3).to_list()"),
+    "DuckDB": Case("import duckdb\nreturn duckdb.sql('select random()').fetchall()"),
+}
+
+RUNNER = """
+    import importlib, json, sys, warnings
+    outcomes = {}
+    for number in range(int(sys.argv[2])):
+        case = importlib.import_module(f"case{number}")
+        with warnings.catch_warnings(record=True) as warned:
+            warnings.simplefilter("always", cm.CacheWarning)
+            result = cm.cached(case.function)(), getattr(case, "after", int)()
+        warned = [str(each.message) for each in warned if each.category is cm.CacheWarning]
+        outcomes[number] = repr(result), warned
+    print(json.dumps(list(outcomes.values())))
+"""
+Outcome = namedtuple("Outcome", "result warnings ran")
+
+
+def run_all(folder, cases, imports, runs):
+    """For each case, its outcome in each run. A run is a value of `V` and a policy."""
+    project = Project(folder)
+    project.write_job(RUNNER)
+    for number, case in enumerate(cases.values()):
+        body = textwrap.indent(f"os.write(2, b'<<case{number}>>')\n{case.body}", "    ")
+        top = f"import os, sys, cachemgr_client as cm\n{imports}V = int(sys.argv[1])\n{case.top}"
+        project.write(f"case{number}.py", f"{top}\ndef function():\n{body}\n")
+    outcomes = {name: [] for name in cases}
+    for value, policy in runs:
+        run = project.run("job.py", value, len(cases), dir=folder.parent / f"{folder.name}-cache", policy=policy)
+        for number, (name, outcome) in enumerate(zip(cases, json.loads(run.stdout), strict=True)):
+            outcomes[name].append(Outcome(*outcome, bool(run.calls[f"case{number}"])))
+    return outcomes
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    runs = [(1, "auto"), (2, "auto"), (2, "auto"), (2, "off")]
+    return run_all(tmp_path_factory.mktemp("libraries"), VARIES | PURE | TRACKED, IMPORTS, runs)
+
+
+@pytest.mark.parametrize("name", VARIES)
+def test_what_varies_is_held_with_one_warning(outcomes, name):
+    assert [(each.ran, len(each.warnings)) for each in outcomes[name][:3]] == [(True, 1)] * 3
+
+
+@pytest.mark.parametrize("name", PURE)
+def test_what_does_not_vary_hits_with_no_warning(outcomes, name):
+    first, second, _, plain = outcomes[name]
+
+    assert (first.warnings, second) == ([], (plain.result, [], False))
+
+
+@pytest.mark.parametrize("name", TRACKED)
+def test_global_state_is_a_side_input(outcomes, name):
+    first, changed, same, plain = outcomes[name]
+
+    assert first.result != plain.result
+    assert (changed, same) == ((plain.result, [], True), (plain.result, [], False))
+
+
+def test_a_library_that_the_call_imports_is_watched_from_its_first_use(tmp_path):
+    outcomes = run_all(tmp_path / "late", LATE, "", [(1, "auto")])
+
+    assert {name: len(first.warnings) for name, (first,) in outcomes.items()} == dict.fromkeys(LATE, 1)
+
+
+def test_a_date_that_a_text_leaves_out_is_todays(project):
+    project.write_job("""
+        from dateutil.parser import parse
+        year_of = cm.cached(lambda text: mark(text) or parse(text).year)
+        show([year_of("Mar 3 10:00"), year_of("2020-03-03")])
+    """)
+    project.run()
+
+    assert project.run(later=24 * 3600).calls == {"Mar 3 10:00": 1}
