@@ -122,9 +122,9 @@ def test_a_seed_is_recognised_after_any_draws(seed, draws):
     "effects",
     [
         "text",
-        [[2, "generator", "random", ["", None]]],
-        [[1, "generator", "random", ["AAAA", None]]],
-        [[1, "generator", "os", ["", None]]],
+        [[2, "generator", "random", ["", None, False]]],
+        [[1, "generator", "random", ["AAAA", None, False]]],
+        [[1, "generator", "os", ["", None, False]]],
         [[1, "setting", "sys.argv", ["x"]]],
         [[1, "setting", "pandas' option plotting.backend", ["os"]]],
     ],

@@ -121,7 +121,7 @@ TRACKED = {
         "return duckdb.connect().execute('select * from \"lines\"').fetchall()", "lines = pa.table({'a': [V]})"
     ),
     "a frame that Polars' SQL names": Case(
-        "return pl.sql('select a from sales').collect().rows()", "sales = pl.DataFrame({'a': [V]})"
+        "return pl.sql('select a from sales').collect().rows()", "import __main__\n__main__.sales = pl.DataFrame({'a': [V]})"
     ),
     "a frame that a loader's SQL names": Case(
         "return connection().sql('from t').fetchall()",
@@ -167,7 +167,7 @@ RUNNER = """
         case = importlib.import_module(f"case{number}")
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always", cm.CacheWarning)
-            result = cm.cached(case.function)(), getattr(case, "after", int)()
+            result = cm.cached(case.function, name=case.__name__)(), getattr(case, "after", int)()
         warned = [str(each.message) for each in warned if each.category is cm.CacheWarning]
         outcomes[number] = repr(result), warned
     print(json.dumps(list(outcomes.values())))

@@ -3,8 +3,8 @@
 import time
 
 import pytest
-import scanned
 
+import scanned
 from cachemgr_client.side_inputs.process import may_rest_on_unobserved, scan_code
 
 

@@ -93,7 +93,10 @@ class Workbench:
         holders = {code: keeps for found in reached for code, keeps in found.holders.items()}
         if op.index not in self.untracked:
             self.untracked[op.index] = scan_code(op.function, accepted=op.accepted)
-        return Watching(kind(memos.values(), exempt, self.memo, holders), self.untracked[op.index])
+        facts = self.untracked[op.index]
+        if given:
+            facts = scan_code(op.function, accepted=op.accepted, given=[each._function for each in given])
+        return Watching(kind(memos.values(), exempt, self.memo, holders), facts)
 
     def lineage(self, op: Op, observer: Any, seconds: float) -> Lineage:
         """What running this operation once adds to a result's lineage."""
@@ -114,6 +117,7 @@ class Workbench:
             lineage.side_inputs |= {s for s in used.side_inputs if not (untracked and is_variation(s))}
             if used.draws and used.effects and op.step.kind != "cached":
                 self._mutated = op.index, "a shared generator"
+                lineage.tainted = True
             if used.unstable:
                 self._taint(lineage, op, f"{used.unstable} changed while it ran", warns=False)
             lineage.untracked = frozenset((op.index, what) for what in untracked)

@@ -1,7 +1,6 @@
 """The generators that a whole process shares, as `random.random()` and an unseeded fit use them."""
 
 import base64
-import importlib
 import os
 import struct
 import sys
@@ -52,7 +51,6 @@ class Shared:
         return self.shows_a_seed(state)
 
     def restore(self, state: State) -> None:
-        importlib.import_module(self.module)
         self._write(self.generator, state)
 
     def _bytes_at(self, owner: object, address: int, size: int) -> None:

@@ -11,9 +11,9 @@ from cachemgr_client.side_inputs import ambient, callers
 from cachemgr_client.side_inputs.ambient import sql, tables
 from cachemgr_client.side_inputs.process.notes import Notes, entered, listening, note_table, note_untracked
 from cachemgr_client.side_inputs.process.taps import tap_for_good, taps
+from cachemgr_client.side_inputs.scan.rules import RUN_DUCKDB
 from cachemgr_client.side_inputs.threads import current, unobserved
 
-_RUN_SQL = ("execute", "executemany", "sql", "query", "from_query", "table", "view")
 _CHANGE = ("register", "unregister", "append")
 _TAKE_EXPRESSIONS = ("filter", "project", "select", "aggregate", "order", "query", "join", "with_columns")
 _CALL = compile("_cachemgr[0](*_cachemgr[1], **_cachemgr[2])", __file__, "eval")
@@ -23,7 +23,7 @@ _makers: WeakKeyDictionary[Any, Notes] = WeakKeyDictionary()
 
 
 def _as_from(caller: FrameType, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """DuckDB and Polars look for a table among the variables of whoever calls them."""
+    """DuckDB looks for a table among the variables of whoever calls it."""
     return eval(_CALL, caller.f_globals, {**caller.f_locals, "_cachemgr": (function, args, keywords)})
 
 
@@ -32,28 +32,39 @@ def _note_varying(text: object) -> None:
         note_untracked(varying.describe())
 
 
+def _note_global(name: str, namespace: dict[str, Any]) -> None:
+    module = str(namespace.get("__name__"))
+    if name in namespace and getattr(sys.modules.get(module), name, None) is namespace[name]:
+        note_table(ambient.VARIABLE, name if module == "__main__" else f"{module}.{name}")
+    else:
+        note_untracked(f"{name}, which SQL names and which is neither an argument nor a global")
+
+
 def _note_variables(names: set[str], caller: FrameType) -> list[str]:
     """A local variable is the step's own work."""
-    namespace, module = caller.f_globals, str(caller.f_globals.get("__name__"))
+    namespace = caller.f_globals
     local = () if caller.f_locals is namespace else caller.f_locals
     found = [name for name in names if name not in local and tables.is_table(namespace.get(name))]
     for name in found:
-        if getattr(sys.modules.get(module), name, None) is namespace[name]:
-            note_table(ambient.VARIABLE, name if module == "__main__" else f"{module}.{name}")
-        else:
-            note_untracked(f"{name}, which SQL names and which is in no module")
+        _note_global(name, namespace)
     return found
 
 
-def polars_sql(original: Any, /, *args: Any, **keywords: Any) -> Any:
-    caller = sys._getframe(2)
-    if listening():
-        _note_variables(sql.names_in(str(args[0] if args else keywords.get("query"))), caller)
-    return _as_from(caller, original, args, keywords)
+def polars_variables(original: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Polars looks for a table among the variables of every caller, beyond the step too."""
+    found = original(*args, **keywords)
+    waiting, within_step = dict(found) if listening() else {}, True
+    for frame in callers.outward(sys._getframe(2)):
+        within_step = within_step and not callers.is_own(frame.f_code.co_filename)
+        for name in [name for name, table in waiting.items() if frame.f_locals.get(name) is table]:
+            del waiting[name]
+            if not within_step:
+                _note_global(name, frame.f_globals if frame.f_locals is frame.f_globals else {})
+    return found
 
 
 def tap_duckdb(duckdb: Any) -> None:
-    for name in (*_RUN_SQL, *_CHANGE):
+    for name in (*RUN_DUCKDB, *_CHANGE):
         tap_for_good(duckdb.DuckDBPyConnection, name, functools.partial(_statement, name, True))
         taps.while_entered(duckdb, name, functools.partial(_statement, name, False))
     for name in ("cursor", "duplicate"):

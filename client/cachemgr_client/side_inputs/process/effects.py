@@ -1,20 +1,21 @@
 """What a call left changed in the process, so that a hit can leave the same."""
 
 import base64
+import importlib
 import json
 from typing import Any
 
 from cachemgr_client.side_inputs import ambient
 from cachemgr_client.side_inputs.ambient import settings
 from cachemgr_client.side_inputs.ambient.generators import SHARED, State
-from cachemgr_client.side_inputs.process.notes import nested
+from cachemgr_client.side_inputs.process.notes import nested, note_seeding
 from cachemgr_client.side_inputs.threads import unobserved
 
 _FORMAT = 1
 
 
-def of_generator(name: str, state: State) -> list[Any]:
-    return [_FORMAT, ambient.GENERATOR, name, state.plain]
+def of_generator(name: str, state: State, *, reseeded: bool) -> list[Any]:
+    return [_FORMAT, ambient.GENERATOR, name, [*state.plain, reseeded]]
 
 
 def of_setting(name: str, value: Any) -> list[Any] | None:
@@ -46,12 +47,13 @@ def _apply(effect: Any, undo: list[Any]) -> None:
     if version != _FORMAT or kind not in (ambient.GENERATOR, ambient.SETTING):
         raise ValueError("they are in an unknown format")
     if kind == ambient.GENERATOR:
-        shared, (words, spare) = SHARED[name], value
+        shared, (words, spare, reseeded) = SHARED[name], value
+        importlib.import_module(shared.module)
         before = shared.state()
+        if reseeded:
+            note_seeding(name, nested.get())
         shared.restore(State(base64.b64decode(words, validate=True), None if spare is None else float(spare)))
         undo += [(shared.restore, before)] if before else []
-        for notes in nested.get():
-            notes.seeded.add(name)
         return
     setting = settings.setting(name)
     if setting.write is None:

@@ -5,8 +5,7 @@ from types import FrameType
 from typing import Any
 
 from cachemgr_client.side_inputs import callers
-from cachemgr_client.side_inputs.ambient.generators import PYTHON
-from cachemgr_client.side_inputs.process.notes import doubt, listening, note_untracked
+from cachemgr_client.side_inputs.process.notes import doubt, listening, note_seeding, note_untracked
 from cachemgr_client.side_inputs.threads import unobserved
 
 # These draw names for files, tasks, messages and connections, and never for what they return.
@@ -52,13 +51,12 @@ def new_generator(original: Any, self: Any, x: Any = None) -> None:
     original(self, x)
 
 
-def seed(original: Any, a: Any = None, version: int = 2) -> None:
-    original(a, version)
-    if a is None:
-        _note("random.seed")
+def seed(name: str, original: Any, /, *args: Any, **keywords: Any) -> Any:
+    if next(iter((*args, *keywords.values())), None) is None:
+        _note(f"{name}.seed")
     else:
-        for notes in listening():
-            notes.seeded.add(PYTHON.name)
+        note_seeding(name)
+    return original(*args, **keywords)
 
 
 class _Provisional(int):

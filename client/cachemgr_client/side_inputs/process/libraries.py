@@ -16,6 +16,8 @@ from cachemgr_client.side_inputs.process.taps import Tap, tap_for_good, taps
 def install() -> None:
     for module, tap in _INSTALLERS.items():
         taps.when_loaded(module, tap)
+    for name in ("random", "numpy.random"):
+        taps.when_loaded(name, _tap_seeding)
     for shared in SHARED.values():
         taps.when_loaded(shared.module, functools.partial(_generator_loaded, shared))
 
@@ -25,9 +27,12 @@ def _generator_loaded(shared: Shared, module: Any) -> None:
         for notes in tuple(entered):
             notes.states = notes.states | {shared.name: state}
     if shared.name == "random":
-        taps.while_entered(module, "seed", entropy.seed)
         tap_for_good(module, "_urandom", entropy.urandom)
         tap_for_good(module.Random, "__init__", entropy.new_generator)
+
+
+def _tap_seeding(module: Any) -> None:
+    taps.while_entered(module, "seed", functools.partial(entropy.seed, module.__name__))
 
 
 def _reads(setting: str) -> Tap:
@@ -83,7 +88,7 @@ def _polars(polars: Any) -> None:
         for method in ("__str__", "__repr__", "_repr_html_"):
             tap_for_good(owner, method, _reads(settings.POLARS_DISPLAY))
     taps.while_entered(polars, "set_random_seed", _polars_seed)
-    taps.while_entered(polars, "sql", databases.polars_sql)
+    tap_for_good(sys.modules.get("polars.sql.context"), "_get_frame_locals", databases.polars_variables)
 
 
 def _polars_seed(original: Any, seed: int) -> None:

@@ -3,14 +3,23 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from cachemgr.item import SideInput
 from cachemgr_client.side_inputs import ambient, recording
 from cachemgr_client.side_inputs.ambient import settings
-from cachemgr_client.side_inputs.ambient.generators import State
+from cachemgr_client.side_inputs.ambient.generators import SHARED, State
 from cachemgr_client.side_inputs.scan import CodeFacts
 from cachemgr_client.side_inputs.threads import current, unobserved
+
+
+@dataclass
+class Move:
+    before: State
+    after: State
+    alone: bool
+    """Nothing else has moved the generator since the watch was first entered."""
 
 
 class Notes:
@@ -23,7 +32,9 @@ class Notes:
         self.states: dict[str, State] = {}
         """By shared generator: its state when this stretch began."""
         self.seeded: set[str] = set()
-        """The generators that the step was seen to seed."""
+        """The generators that the step was seen to seed before it drew from them."""
+        self.moves: dict[str, Move] = {}
+        """By shared generator, over the stretches that have ended."""
         self.doubts: list[list[str]] = []
         """Untracked things that may yet be withdrawn, which empties their list."""
         self.crowded = False
@@ -71,6 +82,14 @@ def doubt(what: str) -> list[str]:
     for notes in _up_to_accepted():
         notes.doubts.append(withdrawable)
     return withdrawable
+
+
+def note_seeding(name: str, every: Iterable[Notes] | None = None) -> None:
+    """Just before a shared generator is given a seed."""
+    state = SHARED[name].state()
+    for notes in listening() if every is None else every:
+        if name not in notes.moves and notes.states.get(name) == state:
+            notes.seeded.add(name)
 
 
 def note_setting(name: str) -> None:

@@ -32,7 +32,7 @@ class _Taps:
         self._lock = threading.RLock()
         self._users = 0
         self._installed = False
-        self._waiting: dict[str, Callable[[Any], None]] = {}
+        self._waiting: dict[str, list[Callable[[Any], None]]] = {}
         self._swaps: list[tuple[dict[str, Any], str, Any, Any]] = []
 
     def enter(self, install: Callable[[], None]) -> None:
@@ -67,7 +67,7 @@ class _Taps:
         if sys.modules.get(module):
             install(sys.modules[module])
         else:
-            self._waiting[module] = install
+            self._waiting.setdefault(module, []).append(install)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -81,7 +81,7 @@ class _Taps:
         return spec
 
     def _loaded(self, module: ModuleType) -> None:
-        if install := self._waiting.pop(module.__name__, None):
+        for install in self._waiting.pop(module.__name__, ()):
             install(module)
 
     def after_fork(self) -> None:

@@ -8,7 +8,7 @@ from cachemgr_client.side_inputs import ambient
 from cachemgr_client.side_inputs.ambient import settings
 from cachemgr_client.side_inputs.ambient.generators import SHARED, State
 from cachemgr_client.side_inputs.process import effects, libraries
-from cachemgr_client.side_inputs.process.notes import Notes, entered, nested
+from cachemgr_client.side_inputs.process.notes import Move, Notes, entered, nested
 from cachemgr_client.side_inputs.process.taps import taps
 from cachemgr_client.side_inputs.scan import CodeFacts
 from cachemgr_client.side_inputs.threads import unobserved
@@ -30,14 +30,6 @@ class ProcessUse:
 _NOTHING = ProcessUse()
 
 
-@dataclass
-class _Move:
-    before: State
-    after: State
-    alone: bool
-    """Nothing else has moved the generator since the watch was first entered."""
-
-
 class ProcessWatch:
     """Entered around each stretch of the user's code, any number of times."""
 
@@ -45,7 +37,6 @@ class ProcessWatch:
         self._facts = facts
         self._notes = Notes(facts)
         self._first: dict[str, State] | None = None
-        self._moves: dict[str, _Move] = {}
         self._left: dict[str, Any] = {}
         """By setting: its value when the watch was last left."""
 
@@ -72,17 +63,17 @@ class ProcessWatch:
         taps.leave()
         for name, before in notes.states.items():
             after = SHARED[name].state() or before
-            if after != before or name in notes.seeded or name in self._facts.rewinds:
+            if after != before or name in notes.seeded or name in self._facts.seeds_first | self._facts.rewinds:
                 self._moved(name, before, after)
         if notes.earlier:
             with unobserved():
                 self._left = {name: settings.setting(name).read() for name in tuple(notes.earlier)}
 
     def _moved(self, name: str, before: State, after: State) -> None:
-        if move := self._moves.get(name):
+        if move := self._notes.moves.get(name):
             move.alone, move.after = move.alone and move.after == before, after
         else:
-            self._moves[name] = _Move(before, after, (self._first or {}).get(name, before) == before)
+            self._notes.moves[name] = Move(before, after, (self._first or {}).get(name, before) == before)
         if self._facts.accepted:  # and so for the steps that call it
             for outer in nested.get():
                 if outer.states.get(name) == before:
@@ -90,11 +81,11 @@ class ProcessWatch:
 
     def finish(self) -> ProcessUse:
         notes = self._notes
-        if not (self._moves or notes.earlier or notes.untracked or notes.doubts or notes.side_inputs):
+        if not (self._notes.moves or notes.earlier or notes.untracked or notes.doubts or notes.side_inputs):
             return _NOTHING
         account = _Account(notes)
         with unobserved():
-            for name, move in self._moves.items():
+            for name, move in self._notes.moves.items():
                 account.add_generator(name, move)
             for name in self._facts.settings_used | self._left.keys():
                 if name in notes.earlier:
@@ -117,14 +108,18 @@ class _Account:
         self.unstable: str | None = None
         self.draws = False
 
-    def add_generator(self, name: str, move: _Move) -> None:
+    def add_generator(self, name: str, move: Move) -> None:
         facts, shared, crowded = self._facts, SHARED[name], self._notes.crowded
-        seeded_before = shared.is_seeded(move.before)
+        seeded_before = name not in self._notes.seeded and shared.is_seeded(move.before)
+        moved = move.before != move.after or name in facts.rewinds
+        # A `seed` that was imported by name has no tap, so the scan and the state that it left must tell.
         may_be_own = name in facts.seeds_always or (name in facts.seeds_first and not seeded_before)
-        own = may_be_own and (name in self._notes.seeded or shared.shows_a_seed(move.after))
+        own = name in self._notes.seeded or (moved and may_be_own and shared.shows_a_seed(move.after))
+        if not (own or moved or seeded_before):
+            return
         if name in facts.jitter and not own and (not seeded_before or crowded or facts.accepted):
             return
-        self.draws |= not own
+        self.draws |= moved and not own
         if own:
             shared.known_seeded = True
         if not (own or seeded_before):
@@ -132,7 +127,7 @@ class _Account:
         elif facts.accepted and (crowded or not own):
             self.untracked.add(f"the shared generator of {name}")
         else:
-            self.effects.append(effects.of_generator(name, move.after))
+            self.effects.append(effects.of_generator(name, move.after, reseeded=own))
             if not own:
                 self.side_inputs.append(ambient.side_input(ambient.GENERATOR, name, move.before.plain))
             if crowded or not (own or move.alone):

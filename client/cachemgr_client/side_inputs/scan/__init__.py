@@ -8,7 +8,7 @@ the values.
 
 import os
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,6 +55,7 @@ def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> Co
         found = _follow(function, given, reach)
     kinds = {kind: {source.name for source in found.reaching if source.kind == kind} for kind in rules.KINDS}
     untracked = {str(source) for source in found.reaching if source.kind in rules.UNTRACKED}
+    untracked.update(_untapped(reach))
     readings = kinds[rules.READING] | {name for name, package in rules.SETTINGS if reach.names(package)}
     if kinds[rules.HASH] and sys.flags.hash_randomization and not _hash_seed_is_fixed():
         untracked |= kinds[rules.HASH]
@@ -93,7 +94,7 @@ def _follow(function: Any, given: Sequence[Any], reach: Reach) -> _Found:
 
     try:
         flow = Flow(function, given)
-    except ZeroDivisionError:  # too long, too deep, or a later Python's instructions: all that is mentioned counts
+    except Exception:  # too long, too deep, or a later Python's instructions: all that is mentioned counts
         return everything
     drawn = {source.name for source in flow.met if source.kind == rules.DRAW}
     always = (flow.seeded | (flow.seeds & drawn)) - flow.drawn_unseeded
@@ -119,6 +120,14 @@ def _mentioned(reach: Reach) -> frozenset[Source]:
     if reach.words & rules.RUNS_SQL:
         found.update(filter(None, map(rules.source_in_sql, reach.texts)))
     return frozenset(found)
+
+
+def _untapped(reach: Reach) -> Iterator[str]:
+    """A function that runs SQL is tapped in its module, and not under a name that was bound beforehand."""
+    for name in rules.RUN_DUCKDB if "duckdb" in sys.modules else ():
+        function = getattr(sys.modules["duckdb"], name, None)
+        if function and id(getattr(function, "__wrapped__", function)) in reach.objects:
+            yield f"duckdb.{name}, imported by name"
 
 
 def _jitter(reach: Reach, drawn: frozenset[str], reaching: set[str]) -> frozenset[str]:

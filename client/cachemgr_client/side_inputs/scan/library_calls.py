@@ -30,7 +30,7 @@ class LibraryCalls:
         self.seeded: frozenset[str] = frozenset()
         self.met: set[Source] = set()
         self.lines: set[Hashable] = set()
-        """Where a source was met, so that the scan has judged it."""
+        """Where chance was met, so that the scan has judged it."""
         self.drawn_unseeded: set[str] = set()
         """Generators that some path draws from before it has seeded them."""
         self.seeds: set[str] = set()
@@ -41,7 +41,7 @@ class LibraryCalls:
         method = name.rpartition(".")[2]
         if source := self._source(name, arguments):
             self.met.add(source)
-            self.lines.add(site.line)
+            self.lines.update([site.line] if source.kind == rules.RANDOM else ())
             result = heap.combined([given]).tainted(frozenset({source}))
             if site.discarded and source.kind != rules.CLOCK:  # it shuffles in place, say
                 heap.escape(result.taint)

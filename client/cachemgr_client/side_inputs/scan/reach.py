@@ -19,6 +19,7 @@ class Reach:
     words: set[str] = field(default_factory=set)
     """The names that the code uses, and those of the library functions that it holds."""
     texts: set[str] = field(default_factory=set)
+    objects: dict[int, Any] = field(default_factory=dict)
 
     def names(self, library: str) -> bool:
         return library in self.libraries or (library in self.words and library not in sys.modules)
@@ -27,7 +28,7 @@ class Reach:
 def reach_of(*roots: Any) -> Reach:
     reach = Reach()
     waiting, modules = list(roots), []
-    seen: dict[int, Any] = {}
+    seen = reach.objects
     while waiting and len(seen) < _MAX_OBJECTS:
         value = waiting.pop()
         if type(value) is str:

@@ -160,6 +160,7 @@ CONTAINER_METHODS = (
     frozenset(name for kind in (list, dict, set, deque) for name in dir(kind)) | CONTEXT_METHODS
 )
 
+RUN_DUCKDB = ("execute", "executemany", "sql", "query", "from_query", "table", "view")
 RUNS_SQL = frozenset({"execute", "executemany", "executescript", "read_sql", "read_sql_query"})
 _STATEMENTS = ("select", "with", "insert", "update", "delete", "create", "values")
 
