@@ -18,7 +18,6 @@ import uuid
 import warnings
 from collections import defaultdict
 from datetime import date
-from os import stat
 from random import choice
 from time import time as clock
 
@@ -134,7 +133,6 @@ finds("unseeded randomness (os.urandom)")(lambda: os.urandom(4))
 finds("unseeded randomness (secrets.token_hex)")(lambda: secrets.token_hex())
 finds("the clock (SQL's date('now'))")(lambda db: db.execute("select date('now', '-1 day')").fetchall())
 finds("standard input")(lambda: input(), lambda: sys.stdin.read())
-finds("os.stat, imported by name")(lambda path: stat(path))
 finds("sys.argv")(lambda: sys.argv[1])
 
 nothing(os.path.getsize, lambda path: os.stat(path))

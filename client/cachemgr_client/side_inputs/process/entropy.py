@@ -8,16 +8,19 @@ from cachemgr_client.side_inputs import callers
 from cachemgr_client.side_inputs.process.notes import doubt, listening, note_seeding, note_untracked
 from cachemgr_client.side_inputs.threads import unobserved
 
-# These draw names for files, tasks, messages and connections, and never for what they return.
-_HOUSEKEEPERS = frozenset(
-    """tempfile multiprocessing concurrent logging copy asyncio joblib loky dask distributed fsspec duckdb
-    pyarrow polars pandas matplotlib ipykernel jupyter_client IPython ipywidgets comm zmq tqdm rich loguru
-    filelock huggingface_hub datasets numba sentry_sdk opentelemetry tenacity backoff stamina""".split()  # noqa: SIM905
+_HERE = __name__.rpartition(".")[0]
+# These make generators for names, waits and copies, and never for what they return.
+_HOUSEKEEPERS = frozenset({"tempfile", "copy", "logging", "ipykernel", "sentry_sdk", "opentelemetry", "stamina"})
+# And these draw unique names for files, columns, tasks, messages and connections.
+_NAMERS = _HOUSEKEEPERS | frozenset(
+    """multiprocessing concurrent asyncio joblib loky dask distributed ray fsspec duckdb pyarrow polars pandas
+    narwhals xarray zarr h5py sklearn scipy torch transformers datasets huggingface_hub numba jax xgboost
+    lightgbm matplotlib plotly altair bokeh openpyxl xlsxwriter sqlalchemy filelock jupyter_client IPython
+    ipywidgets comm zmq tqdm rich loguru pydantic pydantic_core""".split()  # noqa: SIM905
 )
-_PLUMBING = frozenset({"random", "secrets", "uuid"})
 
 
-def _drawer(frame: FrameType | None, call: str) -> str | None:
+def _drawer(frame: FrameType | None, call: str, quiet: frozenset[str] = _HOUSEKEEPERS) -> str | None:
     """The call to name, or None where the chance is not the step's concern or the scan has judged it."""
     every = listening()
     for at in callers.outward(frame) if every else ():
@@ -26,22 +29,23 @@ def _drawer(frame: FrameType | None, call: str) -> str | None:
         if callers.is_users(code.co_filename):
             line = code.co_filename, at.f_lineno
             return None if line in every[-1].facts.judged else f"unseeded randomness ({call})"
-        if callers.is_own(code.co_filename) and not module.startswith(__package__):
-            return f"unseeded randomness ({call})" if at is not frame else None
-        if callers.is_import(at) or package in _HOUSEKEEPERS or module == "numpy.random._pickle":
+        if callers.is_own(code.co_filename):
+            if not module.startswith(_HERE):  # the step is itself a library's function, or this is our own work
+                return f"unseeded randomness ({call})" if at is not frame else None
+        elif callers.is_import(at) or package in quiet or module == "numpy.random._pickle":
             return None
-        if not (callers.is_own(code.co_filename) or code.co_name.startswith(("_", "<"))):
+        elif not code.co_name.startswith(("_", "<")):
             call = f"{package}.{code.co_name}"
     return None
 
 
-def _note(call: str) -> None:
-    if what := _drawer(sys._getframe(3), call):
+def _note(call: str, quiet: frozenset[str] = _HOUSEKEEPERS) -> None:
+    if what := _drawer(sys._getframe(3), call, quiet):
         note_untracked(what)
 
 
 def urandom(original: Any, size: int, /) -> Any:
-    _note("os.urandom")
+    _note("os.urandom", _NAMERS)
     return original(size)
 
 

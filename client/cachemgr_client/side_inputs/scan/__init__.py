@@ -111,7 +111,6 @@ def _mentioned(reach: Reach) -> frozenset[Source]:
         if name.rpartition(".")[2] in reach.words
         and ((package := name.partition(".")[0]) in packages or reach.names(package))
     }
-    found.update(source for name, source in rules.BY_NAME_ONLY.items() if reach.words >= {*name.split(".")})
     for generator in rules.GENERATORS:
         if reach.names(generator.partition(".")[0]) and generator.rpartition(".")[2] in reach.words:
             found.add(Source(rules.DRAW, generator))

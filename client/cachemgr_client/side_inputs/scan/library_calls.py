@@ -111,8 +111,6 @@ class LibraryCalls:
         return source
 
     def _source(self, name: str, arguments: Arguments) -> Source | None:
-        if name in rules.BY_NAME_ONLY:
-            return rules.BY_NAME_ONLY[name]
         for spelling in rules.spellings(name):
             if spelling in rules.CALLS:
                 return rules.CALLS[spelling]

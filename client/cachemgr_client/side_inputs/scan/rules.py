@@ -71,15 +71,6 @@ CALLS = {
     "builtins.input": STANDARD_INPUT,
     "builtins.hash": HASH_OF_TEXT,
 }
-# The observer has stand-ins for these, which a name that was bound beforehand does not reach.
-BY_NAME_ONLY = {
-    f"{module}.{name}": Source(OTHER, f"{public}, imported by name")
-    for module in ("posix", "nt")
-    for name, public in [
-        *((name, f"os.{name}") for name in ("stat", "lstat", "access")),
-        *((f"_path_{name}", f"os.path.{name}") for name in ("exists", "lexists", "isfile", "isdir", "islink")),
-    ]
-}
 ATTRIBUTES = {"sys.argv": ARGUMENTS, "sys.stdin": STANDARD_INPUT}
 
 # These vary unless they are given a time or a seed, as the argument at this position.
