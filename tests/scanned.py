@@ -133,6 +133,7 @@ finds("unseeded randomness (os.urandom)")(lambda: os.urandom(4))
 finds("unseeded randomness (secrets.token_hex)")(lambda: secrets.token_hex())
 finds("the clock (SQL's date('now'))")(lambda db: db.execute("select date('now', '-1 day')").fetchall())
 finds("standard input")(lambda: input(), lambda: sys.stdin.read())
+the_time(lambda: __import__("time").time(), lambda: getattr(time, "time")())  # noqa: B009
 finds("sys.argv")(lambda: sys.argv[1])
 
 nothing(os.path.getsize, lambda path: os.stat(path))
@@ -353,6 +354,7 @@ async def retries_later(call):
 def appends_to_a_log(x, logger):
     with open("run.log", "a") as file:
         file.write(f"{datetime.datetime.now().isoformat()} {uuid.uuid4()}\n")
+        json.dump({"at": time.time()}, file)
     logger.info("at %s", time.time())
     os.write(2, str(time.time()).encode())
     return x

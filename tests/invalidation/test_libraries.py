@@ -49,6 +49,10 @@ VARIES = {
     "SQLite's now, through pandas": Case(
         "return pd.read_sql(' '.join(['select', 'current_timestamp']), sqlite3.connect(':memory:')).shape"
     ),
+    "a SQLite view of the time": Case(
+        "return sqlite3.connect('views.db').execute('select * from recent').fetchall()",
+        "sqlite3.connect('views.db').execute(\"create view if not exists recent as select date('now')\")",
+    ),
     "Polars' sample": Case("return pl.DataFrame({'a': range(99)}).sample(3).rows()"),
     "Polars' shuffle": Case("return pl.select(pl.int_range(9).shuffle()).rows()"),
     "pandas' sample": Case("return pd.Series(range(99)).sample(3).tolist()"),
@@ -221,6 +225,38 @@ def test_a_library_that_the_call_imports_is_watched_from_its_first_use(tmp_path)
     outcomes = run_all(tmp_path / "late", LATE, "", [(1, "auto")])
 
     assert {name: len(first.warnings) for name, (first,) in outcomes.items()} == dict.fromkeys(LATE, 1)
+
+
+def test_an_installed_function_counts_only_if_it_returns_the_time(project):
+    library = """
+        import datetime, logging, time
+        def _now():
+            return datetime.datetime.now()
+        def stamped(row):
+            return {"row": row, "at": _now().isoformat()}
+        def day():
+            return datetime.date.today()
+        def patient(row):
+            end = time.time() + 1
+            logging.info("until %s", end)
+            while time.time() < end:
+                return row
+    """
+    project.write("site-packages/company.py", textwrap.dedent(library))
+    project.write_job("""
+        import sys
+        sys.path.append(os.path.abspath("site-packages"))
+        import company
+        from company import day
+        cm.cached(lambda: mark("stamped") or company.stamped(1))()
+        cm.cached(lambda: mark("printed") or print(company.stamped(1)))()
+        cm.cached(lambda: mark("day") or day())()
+        cm.cached(lambda: mark("patient") or company.patient(1))()
+    """)
+    project.run()
+
+    assert project.run().calls == {"stamped": 1}
+    assert project.run(later=24 * 3600).calls == {"stamped": 1, "day": 1}
 
 
 def test_a_date_that_a_text_leaves_out_is_todays(project):

@@ -15,7 +15,6 @@ from cachemgr_client.runner.job import Op
 from cachemgr_client.runner.lineage import Lineage
 from cachemgr_client.runner.survey import Survey
 from cachemgr_client.runner.tally import Notice, Tally
-from cachemgr_client.side_inputs.scan import scan_code
 from cachemgr_estimator.units import format_size
 
 _MOST_REASONS = 40
@@ -30,9 +29,6 @@ class Ledger:
         self.tally = Tally()
         self.forecast: Forecast | None = None
         self.stateful = any(op.obstacle for op in survey.job.ops)
-        self.stateful |= any(
-            op.fingerprint and scan_code(op.function, accepted=False).draws for op in survey.job.ops
-        )
         self._reset()
 
     def _reset(self) -> None:

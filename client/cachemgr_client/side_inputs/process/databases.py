@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+from contextlib import closing, suppress
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -175,4 +176,17 @@ def _connect_sqlite(original: Any, /, *args: Any, **keywords: Any) -> Any:
     connection = original(*args, **keywords)
     if listening() and not callers.is_own(sys._getframe(2).f_code.co_filename):
         connection.set_trace_callback(_note_varying)
+        database = args[0] if args else keywords["database"]
+        connection.set_authorizer(functools.partial(_within_a_view, original, database, keywords.get("uri", False)))
     return connection
+
+
+def _within_a_view(connect: Any, database: Any, uri: bool, action: int, *names: str | None) -> int:
+    """SQLite asks about each function as it prepares a statement, and says in which view it stands."""
+    sqlite3, view = sys.modules["sqlite3"], names[-1]
+    if action == sqlite3.SQLITE_FUNCTION and view and listening():
+        with unobserved(), suppress(sqlite3.Error), closing(connect(database, timeout=0, uri=uri)) as other:
+            definitions = other.execute("select sql from sqlite_master where name = ?", [view]).fetchall()
+            view = definitions[0][0] if definitions else None
+        _note_varying(view)
+    return int(sqlite3.SQLITE_OK)

@@ -27,6 +27,8 @@ class Notes:
         self.facts = facts
         self.untracked: set[str] = set()
         self.side_inputs: dict[tuple[str, str], SideInput] = {}
+        self.used: set[str] = set()
+        """Settings, beyond those of its facts."""
         self.earlier: dict[str, Any] = {}
         """By setting: its value before the step could change it."""
         self.states: dict[str, State] = {}
@@ -48,7 +50,8 @@ class Notes:
                 self.earlier[name] = settings.setting(name).read()
 
     def uses(self, name: str) -> None:
-        self.facts.settings_used.add(name)
+        # Few of a step's calls may need the date, and it changes often.
+        (self.used if name == ambient.TODAY else self.facts.settings_used).add(name)
         self.remember(name)
 
 

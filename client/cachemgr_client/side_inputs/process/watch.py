@@ -87,9 +87,8 @@ class ProcessWatch:
         with unobserved():
             for name, move in self._notes.moves.items():
                 account.add_generator(name, move)
-            for name in self._facts.settings_used | self._left.keys():
-                if name in notes.earlier:
-                    account.add_setting(name, notes.earlier[name], self._left.get(name, notes.earlier[name]))
+            for name, before in tuple(notes.earlier.items()):
+                account.add_setting(name, before, self._left.get(name, before))
         return ProcessUse(
             tuple(sorted(account.side_inputs)),
             tuple(sorted(account.untracked)),
@@ -139,7 +138,7 @@ class _Account:
             return
         changed = before != after
         try:
-            if changed or name in self._facts.settings_used:
+            if changed or name in self._facts.settings_used or name in self._notes.used:
                 self.side_inputs.append(ambient.side_input(ambient.SETTING, name, settings.summary(before)))
         except ValueError:
             self.untracked.add(name)

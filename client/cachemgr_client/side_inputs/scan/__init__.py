@@ -14,6 +14,7 @@ from typing import Any
 
 from cachemgr_client.declared import Declared
 from cachemgr_client.side_inputs.scan import rules
+from cachemgr_client.side_inputs.scan.installed import sources_in_libraries
 from cachemgr_client.side_inputs.scan.reach import Reach, reach_of
 from cachemgr_client.side_inputs.scan.rules import Source
 from cachemgr_client.side_inputs.threads import unobserved
@@ -86,14 +87,15 @@ class _Found:
 
 
 def _follow(function: Any, given: Sequence[Any], reach: Reach) -> _Found:
-    mentioned = _mentioned(reach)
+    more = sources_in_libraries(reach)
+    mentioned = _mentioned(reach) | frozenset(more.values())
     everything = _Found(mentioned, frozenset(each.name for each in mentioned if each.kind == rules.DRAW))
     if not mentioned and not any("seed" in word for word in reach.words):
         return everything
     from cachemgr_client.side_inputs.scan.flow import Flow
 
     try:
-        flow = Flow(function, given)
+        flow = Flow(function, given, more)
     except Exception:  # too long, too deep, or a later Python's instructions: all that is mentioned counts
         return everything
     drawn = {source.name for source in flow.met if source.kind == rules.DRAW}

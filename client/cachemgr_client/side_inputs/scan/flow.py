@@ -4,13 +4,14 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from cachemgr_client.side_inputs.scan import rules, things
 from cachemgr_client.side_inputs.scan.frame import Frame, Site
 from cachemgr_client.side_inputs.scan.heap import Heap, is_container
 from cachemgr_client.side_inputs.scan.library_calls import LibraryCalls
+from cachemgr_client.side_inputs.scan.rules import Source
 from cachemgr_client.side_inputs.scan.values import (
     ANY_ARGUMENTS,
     CLEAN,
@@ -45,9 +46,10 @@ class TooLong(Exception):
 class Flow(LibraryCalls):
     """A function is followed once for each set of arguments. Passes repeat until the heap stops growing."""
 
-    def __init__(self, root: Any, given: Sequence[Any]) -> None:
-        super().__init__(Heap(self._invoke))
-        self._visits = 0
+    def __init__(self, root: Any, given: Sequence[Any] = (), more: Mapping[str, Source] = {}, visits: int = _MAX_VISITS) -> None:
+        """`more` are sources beyond the rules."""
+        super().__init__(Heap(self._invoke), more)
+        self._visits_left = visits
         self._done: dict[Hashable, tuple[Value, frozenset[str]] | None] = {}
         self._exact: dict[Function, set[Hashable]] = {}
         self.heap.grew = True
@@ -58,11 +60,12 @@ class Flow(LibraryCalls):
                 self.heap.escape(self.heap.depends(self.heap.value_of(each)))
             start, site = self.heap.value_of(root), Site("root", None, CLEAN)
             result = start if things.is_users_class(root) else self.call(start, ANY_ARGUMENTS, site)
-            self.heap.escape(self.heap.depends(result))
+            self.returned = self.heap.depends(result)
+            self.heap.escape(self.returned)
 
     def spend(self) -> None:
-        self._visits += 1
-        if self._visits > _MAX_VISITS:
+        self._visits_left -= 1
+        if self._visits_left < 0:
             raise TooLong
 
     def _invoke(self, thing: Hashable) -> Value:
@@ -89,6 +92,11 @@ class Flow(LibraryCalls):
         match thing:
             case Function():
                 return self._run(thing, arguments, site.control | site.callee)
+            case Library("builtins.getattr") if names := _texts(arguments.positional[1:2]):
+                target, _, *default = arguments.positional
+                return joined([*(self.attribute(target, name) for name in names), *default])
+            case Library("builtins.__import__" | "importlib.import_module") if names := _texts(arguments.positional[:1]):
+                return Value(frozenset(map(Library, names)))
             case Library(name):
                 return self.call_library(name, arguments, site)
             case Method(str(name), receiver):
@@ -246,6 +254,13 @@ class Flow(LibraryCalls):
         return (
             value.tainted(heap.depends(value)) if hasattr(kind, "__get__") and not callable(member) else value
         )
+
+
+def _texts(values: Sequence[Value]) -> list[str]:
+    """Empty unless they are all known."""
+    every = joined(values)
+    texts = [each.value for each in every.things if isinstance(each, Constant) and isinstance(each.value, str)]
+    return texts if len(texts) == len(every.things) and not every.taint else []
 
 
 def _definitions(cls: type, name: str) -> list[Any]:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol
 
+from cachemgr_client.side_inputs.scan import things
 from cachemgr_client.side_inputs.scan.body import GOES_ELSEWHERE, Body
 from cachemgr_client.side_inputs.scan.heap import Heap
 from cachemgr_client.side_inputs.scan.values import (
@@ -152,7 +153,7 @@ class Frame:
             self._reach(edges[self._at], state._replace(stack=stack[:depth]))
 
     def _decide(self, taint: Taint) -> None:
-        if not taint <= self._branches.get(self._at, CLEAN):
+        if not (taint <= self._branches.get(self._at, CLEAN) or things.in_a_library()):
             self._branches[self._at] = taint
             for at in self._body.decided_by(self._at):
                 self._controls[at] = self._controls.get(at, self._base_control) | taint

@@ -206,7 +206,7 @@ class Heap:
         return NOTHING
 
     def _members(self, instance: Instance) -> Iterable[Value]:
-        for base in filter(things.is_users_class, instance.cls.thing.__mro__):
+        for base in () if things.in_a_library() else filter(things.is_users_class, instance.cls.thing.__mro__):
             for member in list(vars(base).values()):
                 function = member.fget if type(member) is property else member
                 for thing in self.value_of(function).things:
@@ -223,7 +223,7 @@ def is_sink(thing: Hashable) -> bool:
 
 def _is_asked_about(scalar: object) -> bool:
     if type(scalar) is str:
-        return scalar in rules.TIME_WORDS or scalar in rules.APPENDING or bool(rules.source_in_sql(scalar))
+        return scalar in rules.NAMES or scalar in rules.APPENDING or bool(rules.source_in_sql(scalar))
     return scalar is None or (type(scalar) is int and scalar in _SMALL_NUMBERS)
 
 

@@ -1,6 +1,6 @@
 """What a call gives and does, where the function is not the user's."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from cachemgr_client.side_inputs.scan import rules
 from cachemgr_client.side_inputs.scan.frame import Site
@@ -25,7 +25,8 @@ _EMPTY_VALUES = frozenset(Library(f"builtins.{name}") for name in ("list", "dict
 
 
 class LibraryCalls:
-    def __init__(self, heap: Heap) -> None:
+    def __init__(self, heap: Heap, more: Mapping[str, Source]) -> None:
+        self._more = more
         self.heap = heap
         self.seeded: frozenset[str] = frozenset()
         self.met: set[Source] = set()
@@ -53,8 +54,11 @@ class LibraryCalls:
         if rules.PASSES_ON.fullmatch(name) and arguments.positional and arguments.rest is None:
             return self._iterator(name, arguments, site)
         if self._only_shows(name, arguments):
-            heap.depends(given)  # a function among them is still called
-            return one(Library(f"{name.partition('()')[0]}()"))
+            taint = heap.depends(given)  # a function among them is still called
+            sink = one(Library(f"{name.partition('()')[0]}()"))
+            return NONE if method in rules.SINK_METHODS | {"print", "write"} else sink.tainted(taint)
+        if name in rules.WRITE_TO_A_FILE and Library(rules.LOG) in given.things:
+            return one(Library(rules.LOG))
         if name in rules.OPENS and _appends(arguments, position=1):
             return one(Library(rules.LOG))
         if rules.BUILDS_A_CONTAINER.fullmatch(name):
@@ -123,7 +127,7 @@ class LibraryCalls:
             for word in sorted(rules.TIME_WORDS):
                 if Constant(word) in given.join(self.heap.elements(given)).things:
                     return Source(rules.CLOCK, f'{package}.{method}("{word}")')
-        return self._shared(name, arguments)
+        return self._more.get(name) or self._shared(name, arguments)
 
     def _shared(self, name: str, arguments: Arguments) -> Source | None:
         if rules.SEEDS_ALL.fullmatch(name):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from cachemgr_client.side_inputs.scan import things
+from cachemgr_client.side_inputs.scan import rules, things
 
 _MAX_OBJECTS = 200_000
 
@@ -25,11 +25,11 @@ class Reach:
         return library in self.libraries or (library in self.words and library not in sys.modules)
 
 
-def reach_of(*roots: Any) -> Reach:
+def reach_of(*roots: Any, most: int = _MAX_OBJECTS) -> Reach:
     reach = Reach()
     waiting, modules = list(roots), []
     seen = reach.objects
-    while waiting and len(seen) < _MAX_OBJECTS:
+    while waiting and len(seen) < most:
         value = waiting.pop()
         if type(value) is str:
             reach.texts.add(value)
@@ -56,6 +56,9 @@ def reach_of(*roots: Any) -> Reach:
             if "getattr" in reach.words:
                 rest = (held for module in modules for name, held in module.items() if name[:2] != "__")
                 waiting += (held for held in rest if callable(held) and id(held) not in seen)
+    if reach.words & rules.BY_TEXT:
+        reach.words |= reach.texts & rules.NAMES
+        reach.libraries |= reach.texts & rules.PACKAGES
     return reach
 
 

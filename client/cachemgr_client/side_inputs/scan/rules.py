@@ -94,6 +94,11 @@ TAKES_A_TIME = re.compile(
 )
 
 GENERATORS = frozenset({"random", "numpy.random", "torch"})
+# Code may name these by text, as in `__import__("time")`.
+BY_TEXT = frozenset({"getattr", "__import__", "import_module"})
+PACKAGES = frozenset(name.partition(".")[0] for name in (*CALLS, *UNLESS_GIVEN))
+NAMES = PACKAGES | TIME_WORDS | {name.rpartition(".")[2] for name in CALLS}
+
 SHARED_DRAW = re.compile(
     r"(?P<generator>(numpy\.)?random)\.(?!mtrand|bit_generator)[a-z]\w*"
     r"|torch\.(random\.)?(manual_seed|rand\w*|multinomial|bernoulli|normal|poisson)"
@@ -128,6 +133,7 @@ SINK_METHODS = frozenset(
     set_postfix_str""".split()  # noqa: SIM905
 )
 OPENS = frozenset({"io.open", "_io.open", "builtins.open", "codecs.open", "gzip.open"})
+WRITE_TO_A_FILE = frozenset({"json.dump", "csv.writer", "_csv.writer", "csv.DictWriter"})
 APPENDING = frozenset({"a", "at", "ab"})
 BUILDS_A_CONTAINER = re.compile(
     r"builtins\.(list|dict|set|tuple)|collections\.(deque|defaultdict|Counter|OrderedDict)"
@@ -182,6 +188,12 @@ NEVER_DRAW = frozenset(
 MAY_DRAW = frozenset({"sample", "rvs", "fit", "fit_transform", "fit_predict"})
 """Methods that draw from NumPy's generator, even in the libraries that otherwise never do."""
 DRAW_FROM_NUMPY = frozenset({"sklearn", "scipy", "statsmodels"})
+
+# The rules cover these, or what they do with the clock is their own affair, so their code is not read.
+KNOWN = NEVER_DRAW | RETRIES | DRAW_FROM_NUMPY | frozenset(
+    """torch tensorflow jax matplotlib seaborn networkx dask joblib IPython httpx aiohttp openai anthropic
+    boto3 botocore cachetools diskcache ratelimit limits pyrate_limiter aiolimiter""".split()  # noqa: SIM905
+)
 
 # What release 0.1 saw whole, and what it did not.
 SEEN_WHOLE = frozenset(

@@ -5,7 +5,9 @@ import importlib.util
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from cachemgr_client.declared import Declared
@@ -22,7 +24,26 @@ _CLOSED = frozenset(
 _SHARED = (("random", "_inst", "random"), ("numpy.random.mtrand", "_rand", "numpy.random"))
 
 
+_followed: ContextVar[str | None] = ContextVar("cachemgr_followed", default=None)
+
+
+@contextmanager
+def following(package: str) -> Iterator[None]:
+    """Take an installed package's code for the user's."""
+    token = _followed.set(package)
+    try:
+        yield
+    finally:
+        _followed.reset(token)
+
+
+def in_a_library() -> bool:
+    return _followed.get() is not None
+
+
 def is_users_module(name: object) -> bool:
+    if str(name).partition(".")[0] == _followed.get():
+        return True
     filename = attributes(sys.modules.get(str(name))).get("__file__")
     if str(name).partition(".")[0] in sys.stdlib_module_names:
         return filename is not None and filename.endswith(".py") and is_users(filename)
@@ -30,7 +51,12 @@ def is_users_module(name: object) -> bool:
 
 
 def is_users_function(value: Any) -> bool:
-    return type(value) is types.FunctionType and is_users(value.__code__.co_filename)
+    if type(value) is not types.FunctionType:
+        return False
+    followed = _followed.get()
+    return is_users(value.__code__.co_filename) or (
+        followed is not None and str(value.__globals__.get("__name__")).partition(".")[0] == followed
+    )
 
 
 def is_users_class(value: Any) -> bool:
