@@ -67,6 +67,23 @@ def test_a_seed_that_turns_out_to_be_none_is_no_seed(project, imports):
     assert cold.result != warm.result and "unseeded" in warm.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("work", "calls"), [("1", {}), ("networkx.gnm_random_graph(9, 9).size()", {"step": 1})]
+)
+def test_the_draws_of_an_unrelated_thread_are_not_the_steps(project, work, calls):
+    project.write_job(f"""
+        import networkx, random, threading, time
+        def heartbeat():
+            for _ in range(5000):
+                time.sleep(random.uniform(0, 0.002))
+        threading.Thread(target=heartbeat, daemon=True).start()
+        show(cm.cached(lambda: mark("step") or time.sleep(0.05) or {work})())
+    """)
+    project.run()
+
+    assert project.run().calls == calls
+
+
 def test_a_kept_result_is_reused_under_another_seed(project):
     project.write_job("""
         import random

@@ -37,13 +37,16 @@ VARIES = {
     "DuckDB's sample": Case("return duckdb.connect().sql('from range(99) using sample 3').fetchall()"),
     "a relation's filter": Case("return duckdb.sql('from range(9)').filter('random() < .5').fetchall()"),
     "a view of the time": Case(
-        "return duckdb.sql('from latest').fetchall()", "duckdb.sql('create view latest as select now()::text')"
+        "return duckdb.sql('from latest').fetchall()",
+        "duckdb.sql('create view latest as select now()::text')",
     ),
     "DuckDB's sql, imported by name": Case(
         "return sql('from frame').fetchall()", "from duckdb import sql\nframe = pd.DataFrame({'a': [V]})"
     ),
     "a table left in the default connection": Case("duckdb.sql('create table made as select 1')"),
-    "a relation that SQL names": Case("return duckdb.sql('from rel').fetchall()", "rel = duckdb.sql('select 1')"),
+    "a relation that SQL names": Case(
+        "return duckdb.sql('from rel').fetchall()", "rel = duckdb.sql('select 1')"
+    ),
     "SQLite's random": Case(IN_SQLITE.format("'select %s()' % 'random'[:9]")),
     "SQLite's now, as a parameter": Case(IN_SQLITE.format("'select datetime(?)', ['now']")),
     "SQLite's now, through pandas": Case(
@@ -58,7 +61,9 @@ VARIES = {
     "pandas' sample": Case("return pd.Series(range(99)).sample(3).tolist()"),
     "a fit": Case(f"return KMeans(2).fit({POINTS}).labels_.tolist()"),
     "a split": Case("return train_test_split(list(range(9)))"),
-    "a fit beside jitter": Case(f"time.sleep(np.random.rand() / 1e6)\nreturn KMeans(2).fit({POINTS}).n_iter_"),
+    "a fit beside jitter": Case(
+        f"time.sleep(np.random.rand() / 1e6)\nreturn KMeans(2).fit({POINTS}).n_iter_"
+    ),
     "a new generator": Case("return np.random.default_rng().random()"),
     "a generator whose seed is None": Case("return np.random.default_rng({}.get(1)).random()"),
     "a RandomState whose seed is None": Case("return np.random.RandomState({}.get(1)).rand()"),
@@ -71,12 +76,18 @@ PURE = {
     "a copied generator": Case("import copy\nreturn copy.deepcopy(np.random.default_rng(1)).random()"),
     "a seeded sample": Case("return pd.Series(range(99)).sample(3, random_state=1).tolist()"),
     "Polars' seeded sample": Case("return pl.Series(range(99)).sample(3, seed=1).shuffle(2).to_list()"),
-    "Polars, seeded by the call": Case("pl.set_random_seed(1)\nreturn pl.Series(range(9)).sample(3).to_list()"),
-    "DuckDB's seeded sample": Case("return duckdb.sql('from range(9) using sample 3 (reservoir, 1)').fetchall()"),
+    "Polars, seeded by the call": Case(
+        "pl.set_random_seed(1)\nreturn pl.Series(range(9)).sample(3).to_list()"
+    ),
+    "DuckDB's seeded sample": Case(
+        "return duckdb.sql('from range(9) using sample 3 (reservoir, 1)').fetchall()"
+    ),
     "a time that is printed": Case("print(pd.Timestamp.now(), uuid.uuid4(), file=sys.stderr)"),
     "the word now as data": Case("return pd.Series(['now']).str.upper().tolist()"),
     "the word now in SQL": Case(IN_SQLITE.format("\"select 'now()', date('2020-01-01') -- random()\"")),
-    "a local frame in SQL": Case("local = pd.DataFrame({'a': [1]})\nreturn duckdb.sql('from local').fetchall()"),
+    "a local frame in SQL": Case(
+        "local = pd.DataFrame({'a': [1]})\nreturn duckdb.sql('from local').fetchall()"
+    ),
     "a connection of its own": Case(
         "db = duckdb.connect()\ndb.sql('create table t as select 1')\nreturn db.cursor().sql('from t').fetchall()"
     ),
@@ -111,7 +122,9 @@ TRACKED = {
         "try:\n    return str(np.float64(1e-300) ** 9)\nexcept FloatingPointError:\n    return 'raised'",
         "np.seterr(under=['ignore', 'raise'][V - 1])",
     ),
-    "Polars' rows": Case("return str(pl.Series(range(9)))", "np.seterr(under='ignore')\npl.Config.set_tbl_rows(V)"),
+    "Polars' rows": Case(
+        "return str(pl.Series(range(9)))", "np.seterr(under='ignore')\npl.Config.set_tbl_rows(V)"
+    ),
     "Polars' precision": Case("return str(pl.DataFrame({'a': [1 / 3]}))", "pl.Config.set_float_precision(V)"),
     "scikit-learn's output": Case(
         f"return type(StandardScaler().fit_transform({POINTS})).__name__",
@@ -120,22 +133,28 @@ TRACKED = {
     "mimetypes": Case("return mimetypes.guess_type('a.zzz')", "mimetypes.add_type(f'text/x{V}', '.zzz')"),
     "the calendar": Case("return calendar.monthcalendar(2020, 1)", "calendar.setfirstweekday(V)"),
     "the arguments": Case("return sys.argv[1]"),
-    "a frame that SQL names": Case("return duckdb.sql('from Orders'.lower()).fetchall()", "orders = pd.DataFrame({'a': [V]})"),
+    "a frame that SQL names": Case(
+        "return duckdb.sql('from Orders'.lower()).fetchall()", "orders = pd.DataFrame({'a': [V]})"
+    ),
     "an Arrow table, in a new connection": Case(
-        "return duckdb.connect().execute('select * from \"lines\"').fetchall()", "lines = pa.table({'a': [V]})"
+        "return duckdb.connect().execute('select * from \"lines\"').fetchall()",
+        "lines = pa.table({'a': [V]})",
     ),
     "a frame that Polars' SQL names": Case(
-        "return pl.sql('select a from sales').collect().rows()", "import __main__\n__main__.sales = pl.DataFrame({'a': [V]})"
+        "return pl.sql('select a from sales').collect().rows()",
+        "import __main__\n__main__.sales = pl.DataFrame({'a': [V]})",
     ),
     "a frame that a loader's SQL names": Case(
         "return connection().sql('from t').fetchall()",
-        "stock = pd.DataFrame({'a': [V]})\n" + LOADER.format("duckdb.connect().execute('create table t as from stock')"),
+        "stock = pd.DataFrame({'a': [V]})\n"
+        + LOADER.format("duckdb.connect().execute('create table t as from stock')"),
     ),
     "a table of the default connection": Case(
         "return duckdb.table('Prices').fetchall()", "duckdb.sql(f'create table prices as select {V}')"
     ),
     "the order of a table": Case(
-        "return duckdb.sql('from ranks').fetchall()", "duckdb.sql(f'create table ranks as values ({V}), ({3 - V})')"
+        "return duckdb.sql('from ranks').fetchall()",
+        "duckdb.sql(f'create table ranks as values ({V}), ({3 - V})')",
     ),
     "a table under a view": Case(
         "return duckdb.execute('from above').fetchall()",
@@ -144,7 +163,9 @@ TRACKED = {
     "a registered frame": Case(
         "return duckdb.sql('from given').fetchall()", "duckdb.register('given', pd.DataFrame({'a': [V]}))"
     ),
-    "a macro": Case("return duckdb.sql('select rate()').fetchall()", "duckdb.sql(f'create macro rate() as {V}')"),
+    "a macro": Case(
+        "return duckdb.sql('select rate()').fetchall()", "duckdb.sql(f'create macro rate() as {V}')"
+    ),
     "a variable of DuckDB's": Case(
         "return duckdb.sql(\"select getvariable('n')\").fetchall()", "duckdb.sql(f'set variable n = {V}')"
     ),
@@ -189,7 +210,9 @@ def run_all(folder, cases, imports, runs):
         project.write(f"case{number}.py", f"{top}\ndef function():\n{body}\n")
     outcomes = {name: [] for name in cases}
     for value, policy in runs:
-        run = project.run("job.py", value, len(cases), dir=folder.parent / f"{folder.name}-cache", policy=policy)
+        run = project.run(
+            "job.py", value, len(cases), dir=folder.parent / f"{folder.name}-cache", policy=policy
+        )
         for number, (name, outcome) in enumerate(zip(cases, json.loads(run.stdout), strict=True)):
             outcomes[name].append(Outcome(*outcome, bool(run.calls[f"case{number}"])))
     return outcomes

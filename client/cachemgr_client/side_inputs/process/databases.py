@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from cachemgr_client.side_inputs import ambient, callers
 from cachemgr_client.side_inputs.ambient import sql, tables
 from cachemgr_client.side_inputs.process.notes import Notes, entered, listening, note_table, note_untracked
-from cachemgr_client.side_inputs.process.taps import tap_for_good, taps
+from cachemgr_client.side_inputs.process.taps import swaps, tap_for_good
 from cachemgr_client.side_inputs.scan.rules import RUN_DUCKDB
 from cachemgr_client.side_inputs.threads import current, unobserved
 
@@ -67,13 +67,13 @@ def polars_variables(original: Any, /, *args: Any, **keywords: Any) -> Any:
 def tap_duckdb(duckdb: Any) -> None:
     for name in (*RUN_DUCKDB, *_CHANGE):
         tap_for_good(duckdb.DuckDBPyConnection, name, functools.partial(_statement, name, True))
-        taps.while_entered(duckdb, name, functools.partial(_statement, name, False))
+        swaps.add(duckdb, name, functools.partial(_statement, name, False))
     for name in ("cursor", "duplicate"):
         tap_for_good(duckdb.DuckDBPyConnection, name, _cursor)
     for name in (*_TAKE_EXPRESSIONS, "sample"):
         tap_for_good(duckdb.DuckDBPyRelation, name, functools.partial(_expressions, name))
-    taps.while_entered(duckdb, "connect", _connect)
-    taps.while_entered(duckdb, "SQLExpression", functools.partial(_expressions, "SQLExpression"))
+    swaps.add(duckdb, "connect", _connect)
+    swaps.add(duckdb, "SQLExpression", functools.partial(_expressions, "SQLExpression"))
 
 
 def _connect(original: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -169,7 +169,7 @@ def _named(entries: list[tables.Entry], names: set[str], caller: FrameType) -> d
 
 def tap_sqlite(sqlite3: Any) -> None:
     for module in (sqlite3, sqlite3.dbapi2):
-        taps.while_entered(module, "connect", _connect_sqlite)
+        swaps.add(module, "connect", _connect_sqlite)
 
 
 def _connect_sqlite(original: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -177,7 +177,9 @@ def _connect_sqlite(original: Any, /, *args: Any, **keywords: Any) -> Any:
     if listening() and not callers.is_own(sys._getframe(2).f_code.co_filename):
         connection.set_trace_callback(_note_varying)
         database = args[0] if args else keywords["database"]
-        connection.set_authorizer(functools.partial(_within_a_view, original, database, keywords.get("uri", False)))
+        connection.set_authorizer(
+            functools.partial(_within_a_view, original, database, keywords.get("uri", False))
+        )
     return connection
 
 

@@ -5,12 +5,15 @@ from types import FrameType
 from typing import Any
 
 from cachemgr_client.side_inputs import callers
-from cachemgr_client.side_inputs.process.notes import doubt, listening, note_seeding, note_untracked
+from cachemgr_client.side_inputs.process.notes import doubt, entered, listening, note_seeding, note_untracked
+from cachemgr_client.side_inputs.scan.rules import RETRIES
 from cachemgr_client.side_inputs.threads import unobserved
 
 _HERE = __name__.rpartition(".")[0]
 # These make generators for names, waits and copies, and never for what they return.
-_HOUSEKEEPERS = frozenset({"tempfile", "copy", "logging", "ipykernel", "sentry_sdk", "opentelemetry", "stamina"})
+_HOUSEKEEPERS = frozenset(
+    {"tempfile", "copy", "logging", "ipykernel", "sentry_sdk", "opentelemetry", "stamina"}
+)
 # And these draw unique names for files, columns, tasks, messages and connections.
 _NAMERS = _HOUSEKEEPERS | frozenset(
     """multiprocessing concurrent asyncio joblib loky dask distributed ray fsspec duckdb pyarrow polars pandas
@@ -30,7 +33,9 @@ def _drawer(frame: FrameType | None, call: str, quiet: frozenset[str] = _HOUSEKE
             line = code.co_filename, at.f_lineno
             return None if line in every[-1].facts.judged else f"unseeded randomness ({call})"
         if callers.is_own(code.co_filename):
-            if not module.startswith(_HERE):  # the step is itself a library's function, or this is our own work
+            if not module.startswith(
+                _HERE
+            ):  # the step is itself a library's function, or this is our own work
                 return f"unseeded randomness ({call})" if at is not frame else None
         elif callers.is_import(at) or package in quiet or module == "numpy.random._pickle":
             return None
@@ -61,6 +66,18 @@ def seed(name: str, original: Any, /, *args: Any, **keywords: Any) -> Any:
     else:
         note_seeding(name)
     return original(*args, **keywords)
+
+
+def draw(original: Any, /, *args: Any) -> Any:
+    """A generator that has moved does not say who drew: the step, a library's retry, or another thread."""
+    caller = sys._getframe(2)
+    while caller.f_back and caller.f_globals.get("__name__") == "random":
+        caller = caller.f_back
+    waits = str(caller.f_globals.get("__name__")).partition(".")[0] in RETRIES
+    drawing = () if waits else listening()
+    for notes in tuple(entered):
+        notes.drawers.add(notes in drawing)
+    return original(*args)
 
 
 class _Provisional(int):

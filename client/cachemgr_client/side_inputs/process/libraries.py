@@ -2,7 +2,9 @@
 
 import datetime
 import functools
+import itertools
 import sys
+import threading
 from typing import Any
 
 from cachemgr_client.side_inputs import ambient
@@ -10,16 +12,28 @@ from cachemgr_client.side_inputs.ambient import settings
 from cachemgr_client.side_inputs.ambient.generators import SHARED, Shared
 from cachemgr_client.side_inputs.process import databases, entropy
 from cachemgr_client.side_inputs.process.notes import entered, listening, note_setting, note_untracked
-from cachemgr_client.side_inputs.process.taps import Tap, tap_for_good, taps
+from cachemgr_client.side_inputs.process.taps import Tap, draw_swaps, swaps, tap_for_good, when_loaded
+
+_lock = threading.RLock()
+_installed = False
 
 
 def install() -> None:
+    global _installed
+    if not _installed:
+        with _lock:
+            if not _installed:
+                _install()
+                _installed = True
+
+
+def _install() -> None:
     for module, tap in _INSTALLERS.items():
-        taps.when_loaded(module, tap)
+        when_loaded(module, tap)
     for name in ("random", "numpy.random"):
-        taps.when_loaded(name, _tap_seeding)
+        when_loaded(name, _tap_seeding)
     for shared in SHARED.values():
-        taps.when_loaded(shared.module, functools.partial(_generator_loaded, shared))
+        when_loaded(shared.module, functools.partial(_generator_loaded, shared))
 
 
 def _generator_loaded(shared: Shared, module: Any) -> None:
@@ -27,12 +41,14 @@ def _generator_loaded(shared: Shared, module: Any) -> None:
         for notes in tuple(entered):
             notes.states = notes.states | {shared.name: state}
     if shared.name == "random":
+        for owner, name in itertools.product((module, shared.generator), ("random", "getrandbits")):
+            draw_swaps.add(owner, name, entropy.draw)
         tap_for_good(module, "_urandom", entropy.urandom)
         tap_for_good(module.Random, "__init__", entropy.new_generator)
 
 
 def _tap_seeding(module: Any) -> None:
-    taps.while_entered(module, "seed", functools.partial(entropy.seed, module.__name__))
+    swaps.add(module, "seed", functools.partial(entropy.seed, module.__name__))
 
 
 def _reads(setting: str) -> Tap:
@@ -87,7 +103,7 @@ def _polars(polars: Any) -> None:
     for owner in (polars.DataFrame, polars.Series):
         for method in ("__str__", "__repr__", "_repr_html_"):
             tap_for_good(owner, method, _reads(settings.POLARS_DISPLAY))
-    taps.while_entered(polars, "set_random_seed", _polars_seed)
+    swaps.add(polars, "set_random_seed", _polars_seed)
     tap_for_good(sys.modules.get("polars.sql.context"), "_get_frame_locals", databases.polars_variables)
 
 
@@ -116,7 +132,7 @@ def _completes_a_date(original: Any, parser: Any, parsed: Any, default: Any) -> 
 
 
 _INSTALLERS: dict[str, Any] = {
-    "os": lambda os: taps.while_entered(os, "urandom", entropy.urandom),
+    "os": lambda os: swaps.add(os, "urandom", entropy.urandom),
     "numpy": _numpy,
     "numpy.random.bit_generator": lambda module: tap_for_good(module, "randbits", entropy.numpy_entropy),
     "pandas": _pandas,

@@ -37,6 +37,8 @@ class Notes:
         """The generators that the step was seen to seed before it drew from them."""
         self.moves: dict[str, Move] = {}
         """By shared generator, over the stretches that have ended."""
+        self.drawers: set[bool] = set()
+        """Of the draws from `random` that were seen in this stretch: whether they were the step's own."""
         self.doubts: list[list[str]] = []
         """Untracked things that may yet be withdrawn, which empties their list."""
         self.crowded = False
@@ -60,10 +62,14 @@ entered: list[Notes] = []
 
 
 def listening() -> tuple[Notes, ...]:
-    """Outermost first. A thread that runs no step of its own may be working for any."""
+    """Outermost first. A thread that an observed step has handed work to may be working for any."""
     if not entered or current.muted:
         return ()
-    return nested.get() or tuple(entered)
+    return _working_for()
+
+
+def _working_for() -> tuple[Notes, ...]:
+    return nested.get() or (tuple(entered) if current.watches() else ())
 
 
 def _up_to_accepted() -> Iterator[Notes]:
@@ -120,7 +126,7 @@ def pass_outward(side_inputs: Iterable[SideInput]) -> list[SideInput]:
     rest = []
     for side in side_inputs:
         if side.kind == ambient.SETTING:
-            for notes in nested.get() or tuple(entered):
+            for notes in _working_for():
                 notes.uses(side.name)
         elif side.kind != ambient.GENERATOR:
             rest.append(side)

@@ -27,20 +27,30 @@ def tap_for_good(owner: Any, name: str, tap: Tap) -> None:
         setattr(owner, name, _tapped(original, tap))
 
 
-class _Taps:
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._users = 0
-        self._installed = False
-        self._waiting: dict[str, list[Callable[[Any], None]]] = {}
-        self._swaps: list[tuple[dict[str, Any], str, Any, Any]] = []
+class Swaps:
+    """Taps that are in place only while some watch is entered.
 
-    def enter(self, install: Callable[[], None]) -> None:
+    They are for public functions: a tap that a script imported by name would change its fingerprint.
+    """
+
+    def __init__(self) -> None:
+        self._users = 0
+        self._swaps: list[tuple[dict[str, Any], str, Any, Any]] = []
+        self._unlock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._unlock)
+
+    def _unlock(self) -> None:
+        self._lock = threading.RLock()
+
+    def add(self, owner: object, name: str, tap: Tap) -> None:
+        if (original := getattr(owner, name, None)) is not None:
+            with self._lock:
+                self._swaps.append((vars(owner), name, original, tapped := _tapped(original, tap)))
+                vars(owner)[name] = tapped if self._users else original
+
+    def enter(self) -> None:
         with self._lock:
-            if not self._installed:
-                self._installed = True
-                sys.meta_path.insert(0, self)
-                install()
             self._users += 1
             if self._users == 1:
                 for namespace, name, original, tapped in self._swaps:
@@ -55,19 +65,20 @@ class _Taps:
                     if namespace[name] is tapped:
                         namespace[name] = original
 
-    def while_entered(self, module: ModuleType, name: str, tap: Tap) -> None:
-        """For a module's public function. One that a script imported by name would change its fingerprint."""
-        if (original := vars(module).get(name)) is not None:
-            with self._lock:
-                self._swaps.append((vars(module), name, original, tapped := _tapped(original, tap)))
-                if self._users:
-                    setattr(module, name, tapped)
+
+class _Finder:
+    """On `sys.meta_path`, so that a library which a step imports is tapped before its first use."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, list[Callable[[Any], None]]] = {}
 
     def when_loaded(self, module: str, install: Callable[[Any], None]) -> None:
         if sys.modules.get(module):
             install(sys.modules[module])
         else:
             self._waiting.setdefault(module, []).append(install)
+            if self not in sys.meta_path:
+                sys.meta_path.insert(0, self)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -84,9 +95,6 @@ class _Taps:
         for install in self._waiting.pop(module.__name__, ()):
             install(module)
 
-    def after_fork(self) -> None:
-        self._lock = threading.RLock()
-
 
 class _Loader:
     def __init__(self, loader: Any, loaded: Callable[[ModuleType], None]) -> None:
@@ -101,6 +109,7 @@ class _Loader:
         self._loaded(module)
 
 
-taps = _Taps()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=taps.after_fork)
+when_loaded = _Finder().when_loaded
+swaps = Swaps()
+draw_swaps = Swaps()
+"""These slow each draw from `random`, so they are left out for a step that is known to draw."""

@@ -9,7 +9,7 @@ from cachemgr_client.side_inputs.ambient import settings
 from cachemgr_client.side_inputs.ambient.generators import SHARED, State
 from cachemgr_client.side_inputs.process import effects, libraries
 from cachemgr_client.side_inputs.process.notes import Move, Notes, entered, nested
-from cachemgr_client.side_inputs.process.taps import taps
+from cachemgr_client.side_inputs.process.taps import draw_swaps, swaps
 from cachemgr_client.side_inputs.scan import CodeFacts
 from cachemgr_client.side_inputs.threads import unobserved
 
@@ -36,13 +36,17 @@ class ProcessWatch:
     def __init__(self, facts: CodeFacts) -> None:
         self._facts = facts
         self._notes = Notes(facts)
+        self._draws_visibly = facts.draws or bool(facts.seeds_first)
         self._first: dict[str, State] | None = None
         self._left: dict[str, Any] = {}
         """By setting: its value when the watch was last left."""
 
     def __enter__(self) -> Self:
         notes = self._notes
-        taps.enter(libraries.install)
+        libraries.install()
+        swaps.enter()
+        if not self._draws_visibly:
+            draw_swaps.enter()
         notes.states = {name: state for name, shared in SHARED.items() if (state := shared.state())}
         if self._first is None:
             self._first = notes.states
@@ -60,10 +64,20 @@ class ProcessWatch:
         notes = self._notes
         entered.remove(notes)
         nested.set(tuple([each for each in nested.get() if each is not notes]))
-        taps.leave()
+        swaps.leave()
+        if not self._draws_visibly:
+            draw_swaps.leave()
+        excused = "random" if notes.drawers == {False} and not self._draws_visibly else None
+        notes.drawers.clear()
         for name, before in notes.states.items():
             after = SHARED[name].state() or before
-            if after != before or name in notes.seeded or name in self._facts.seeds_first | self._facts.rewinds:
+            if name == excused and name not in notes.seeded:
+                continue
+            if (
+                after != before
+                or name in notes.seeded
+                or name in self._facts.seeds_first | self._facts.rewinds
+            ):
                 self._moved(name, before, after)
         if notes.earlier:
             with unobserved():

@@ -134,8 +134,7 @@ def _untapped(reach: Reach) -> Iterator[str]:
 def _jitter(reach: Reach, drawn: frozenset[str], reaching: set[str]) -> frozenset[str]:
     """A generator that has moved does not say who drew, so no other drawer may be within reach."""
     others = reach.libraries - sys.stdlib_module_names - rules.RETRIES - rules.NEVER_DRAW
-    retries = {"random"} if reach.libraries & rules.RETRIES else set()
-    jitter = (drawn | retries) - reaching
+    jitter = drawn - reaching
     if others or reach.words & rules.MAY_DRAW:
         jitter -= {"numpy.random", "torch"}
     return frozenset(jitter - {"random"} if others - rules.DRAW_FROM_NUMPY else jitter)

@@ -46,7 +46,9 @@ class TooLong(Exception):
 class Flow(LibraryCalls):
     """A function is followed once for each set of arguments. Passes repeat until the heap stops growing."""
 
-    def __init__(self, root: Any, given: Sequence[Any] = (), more: Mapping[str, Source] = {}, visits: int = _MAX_VISITS) -> None:
+    def __init__(
+        self, root: Any, given: Sequence[Any] = (), more: Mapping[str, Source] = {}, visits: int = _MAX_VISITS
+    ) -> None:
         """`more` are sources beyond the rules."""
         super().__init__(Heap(self._invoke), more)
         self._visits_left = visits
@@ -95,7 +97,9 @@ class Flow(LibraryCalls):
             case Library("builtins.getattr") if names := _texts(arguments.positional[1:2]):
                 target, _, *default = arguments.positional
                 return joined([*(self.attribute(target, name) for name in names), *default])
-            case Library("builtins.__import__" | "importlib.import_module") if names := _texts(arguments.positional[:1]):
+            case Library("builtins.__import__" | "importlib.import_module") if names := _texts(
+                arguments.positional[:1]
+            ):
                 return Value(frozenset(map(Library, names)))
             case Library(name):
                 return self.call_library(name, arguments, site)
@@ -259,7 +263,9 @@ class Flow(LibraryCalls):
 def _texts(values: Sequence[Value]) -> list[str]:
     """Empty unless they are all known."""
     every = joined(values)
-    texts = [each.value for each in every.things if isinstance(each, Constant) and isinstance(each.value, str)]
+    texts = [
+        each.value for each in every.things if isinstance(each, Constant) and isinstance(each.value, str)
+    ]
     return texts if len(texts) == len(every.things) and not every.taint else []
 
 

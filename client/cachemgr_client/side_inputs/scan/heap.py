@@ -206,7 +206,9 @@ class Heap:
         return NOTHING
 
     def _members(self, instance: Instance) -> Iterable[Value]:
-        for base in () if things.in_a_library() else filter(things.is_users_class, instance.cls.thing.__mro__):
+        for base in (
+            () if things.in_a_library() else filter(things.is_users_class, instance.cls.thing.__mro__)
+        ):
             for member in list(vars(base).values()):
                 function = member.fget if type(member) is property else member
                 for thing in self.value_of(function).things:

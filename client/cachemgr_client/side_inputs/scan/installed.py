@@ -35,7 +35,9 @@ def _functions(reach: Reach) -> Iterator[tuple[str, types.FunctionType]]:
         package = name.partition(".")[0]
         if package in sys.stdlib_module_names or package in rules.KNOWN or id(thing) in seen:
             continue
-        function: Any = thing.__func__ if type(thing) in (types.MethodType, classmethod, staticmethod) else thing
+        function: Any = (
+            thing.__func__ if type(thing) in (types.MethodType, classmethod, staticmethod) else thing
+        )
         if type(function) is types.FunctionType:
             yield name, function
         elif issubclass(type(thing), types.ModuleType | type):

@@ -64,7 +64,9 @@ class LibraryCalls:
         if rules.BUILDS_A_CONTAINER.fullmatch(name):
             if given.things & _EMPTY_VALUES:  # what a `defaultdict` makes
                 inner = Container((site.key, "default"))
-                return heap.build(Container(site.key), [one(inner), heap.elements(joined(arguments.every[1:]))])
+                return heap.build(
+                    Container(site.key), [one(inner), heap.elements(joined(arguments.every[1:]))]
+                )
             named = [value for _, value in arguments.named]
             pairs = [heap.elements(heap.elements(given))] if "dict" in method.lower() else []
             return heap.build(Container(site.key), [*named, heap.elements(given), *pairs])

@@ -180,7 +180,9 @@ SETTINGS = (
 # These count only if an array or a frame is turned into text.
 PRINTING = (("NumPy's print options", "numpy"), ("Polars' display options", "polars"))
 
-RETRIES = frozenset({"tenacity", "backoff", "stamina", "retry", "retrying", "urllib3", "requests"})
+RETRIES = frozenset(
+    {"tenacity", "backoff", "stamina", "retry", "retrying", "urllib3", "requests", "botocore"}
+)
 NEVER_DRAW = frozenset(
     """numpy pandas polars pyarrow duckdb tqdm loguru structlog rich yaml pydantic attr attrs dateutil
     cachemgr_client""".split()  # noqa: SIM905
@@ -190,9 +192,14 @@ MAY_DRAW = frozenset({"sample", "rvs", "fit", "fit_transform", "fit_predict"})
 DRAW_FROM_NUMPY = frozenset({"sklearn", "scipy", "statsmodels"})
 
 # The rules cover these, or what they do with the clock is their own affair, so their code is not read.
-KNOWN = NEVER_DRAW | RETRIES | DRAW_FROM_NUMPY | frozenset(
-    """torch tensorflow jax matplotlib seaborn networkx dask joblib IPython httpx aiohttp openai anthropic
+KNOWN = (
+    NEVER_DRAW
+    | RETRIES
+    | DRAW_FROM_NUMPY
+    | frozenset(
+        """torch tensorflow jax matplotlib seaborn networkx dask joblib IPython httpx aiohttp openai anthropic
     boto3 botocore cachetools diskcache ratelimit limits pyrate_limiter aiolimiter""".split()  # noqa: SIM905
+    )
 )
 
 # What release 0.1 saw whole, and what it did not.
