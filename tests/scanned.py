@@ -117,7 +117,7 @@ def _(value: int):
 
 
 now(functools.partial(stamp), op(stamp), lambda: stamp(), lambda: loader(), lambda: HANDLERS["stamp"]())
-now(lambda read=stamp: read(), lambda xs: list(map(lambda _: stamp(), xs)), lambda: MANY[-1]())
+now(lambda read=stamp: read(), lambda xs: sorted(xs, key=lambda _: stamp()), lambda: MANY[-1]())
 now(lambda: {"at": [stamp()]}, lambda: f"{stamp():%H}", lambda x: x.format(stamp()), lambda: (yield stamp()))
 now(lambda xs: [x for x in xs if x < stamp()], lambda x: 1 if stamp() > x else 2, lambda x: x[stamp().hour])
 now(lambda x: x.append(stamp()), lambda x: x > stamp() and 1, lambda *a, **k: stamp(*a, **k))

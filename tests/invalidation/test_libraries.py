@@ -89,7 +89,7 @@ PURE = {
         "local = pd.DataFrame({'a': [1]})\nreturn duckdb.sql('from local').fetchall()"
     ),
     "a connection of its own": Case(
-        "db = duckdb.connect()\ndb.sql('create table t as select 1')\nreturn db.cursor().sql('from t').fetchall()"
+        "db = duckdb.connect()\ndb.sql('create table t as select 1')\nreturn db.cursor().table('t').shape"
     ),
     "a loader's tables": Case(
         "return connection().sql('from t').fetchall()",
@@ -170,7 +170,8 @@ TRACKED = {
         "return duckdb.sql(\"select getvariable('n')\").fetchall()", "duckdb.sql(f'set variable n = {V}')"
     ),
     "an option that the call sets": Case(
-        "pd.set_option('display.width', 33)\nnp.set_printoptions(threshold=7)\npl.Config.set_tbl_cols(3)\nreturn V",
+        "pd.set_option('display.width', 33)\nnp.set_printoptions(threshold=7)\n"
+        "pl.Config.set_tbl_cols(3)\nreturn V",
         "after = lambda: [pd.options.display.width, np.get_printoptions()['threshold'], pl.Config.state()]",
     ),
     "a fit under the script's seed": Case(

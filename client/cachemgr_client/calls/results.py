@@ -102,7 +102,9 @@ class Results:
         return lineage
 
     def observer(self, op: Op, kind: type[Observer]) -> Observer | None:
-        return self._bench.observer(op, self._inputs.files, given=self._inputs.code(), kind=kind)
+        return self._bench.observer(
+            op, self._inputs.files, given=self._inputs.code(), values=self._inputs._with_code, kind=kind
+        )
 
     def extend(self, lineage: Lineage, op: Op, observer: Observer, seconds: float) -> None:
         lineage.add(self._bench.lineage(op, observer, seconds))

@@ -81,6 +81,7 @@ class Workbench:
         exempt: Iterable[str] = (),
         *,
         given: Iterable[Fingerprint] = (),
+        values: Any = (),
         kind: type[Observer] = Observer,
     ) -> Any:
         """`given` is the code among a call's arguments."""
@@ -95,7 +96,7 @@ class Workbench:
             self.untracked[op.index] = scan_code(op.function, accepted=op.accepted)
         facts = self.untracked[op.index]
         if given:
-            facts = scan_code(op.function, accepted=op.accepted, given=[each._function for each in given])
+            facts = scan_code(op.function, accepted=op.accepted, given=values)
         return Watching(kind(memos.values(), exempt, self.memo, holders), facts)
 
     def lineage(self, op: Op, observer: Any, seconds: float) -> Lineage:
