@@ -103,6 +103,27 @@ def test_a_step_that_changes_a_loaders_result_changes_state(project):
     assert taken.changed_state() == "seen"
 
 
+@pytest.mark.parametrize(
+    ("loaded", "body"),
+    [
+        ("[1]", "part = load()[:1]\n    part.append(x)"),
+        ("{'a': Text()}", "load()['a'].sort()"),
+        ("{}", "load().copy().update(a=x)"),
+        ("Text()", "load().width = 80"),
+    ],
+)
+def test_a_step_that_leaves_nothing_in_a_loaders_result_is_cached(project, loaded, body):
+    source = (
+        f"class Text:\n    def sort(self): return Text()\n@functools.cache\ndef load(): return {loaded}\n"
+    )
+    function = project.load(f"{source}def f(x):\n    {body}").f
+    taken = fingerprint(function)
+
+    function(1)
+
+    assert (taken.changed_state(), taken.outdated()) == (None, False)
+
+
 def used(notebook):
     taken = fingerprint(notebook.f)
     notebook.f()

@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from cachemgr_client.fingerprint import fingerprint
-from cachemgr_client.fingerprint.shipping import Unshippable, ship
+from cachemgr_client.fingerprint.shipping import Unshippable, receive, ship
 
 PRELUDE = """
 import asyncio, functools, threading
@@ -223,6 +223,19 @@ def test_a_change_to_a_client_is_noticed(load, client, edit):
 
     assert taken.outdated()
     assert fingerprint(notebook.f).digest not in (taken.digest, None)
+
+
+def test_the_settings_of_the_openai_module_count_and_travel(load, monkeypatch):
+    notebook = load("def f(): return openai.chat.completions.create(**ASK).id")
+    monkeypatch.setattr(notebook.openai, "api_key", "key-one")
+    monkeypatch.setattr(notebook.openai, "base_url", f"{notebook.URL}/first/")
+    taken, shipment = fingerprint(notebook.f), ship(notebook.f)
+
+    notebook.openai.base_url = f"{notebook.URL}/second/"
+
+    assert taken.outdated() and fingerprint(notebook.f).digest != taken.digest
+    assert receive(shipment)() == "/v1/first/chat/completions True"
+    receive(ship(None))
 
 
 def test_a_key_that_the_code_reads_counts(load):

@@ -141,16 +141,12 @@ def test_the_digests_are_the_same_in_a_new_process():
 
 
 def test_a_bar_that_is_only_updated_does_not_count():
-    def updating(bar):
-        return fingerprint(lambda: (BAR.update(), bar)[0])
+    def digest(source, n):
+        namespace = {"__name__": "notebook", "bar": tqdm([n], disable=True)}
+        return fingerprint(eval(source, namespace)).digest
 
-    global BAR
-    found = set()
-    for n in (1, 2):
-        BAR = tqdm([n], disable=True)
-        found.add(updating(tqdm(total=n, disable=True)).digest)
-
-    assert len(found - {None}) == 1 == len(found)
+    assert digest("lambda: bar.update()", 1) == digest("lambda: bar.update()", 2) is not None
+    assert digest("lambda: sum(bar)", 1) != digest("lambda: sum(bar)", 2)
 
 
 def double(value):

@@ -50,10 +50,10 @@ def test_a_cached_call_sees_a_cached_property_changed_from_outside(project, chan
     assert (computing.calls, reusing.calls) == ({"f": 2}, {})
 
 
-def test_a_cached_property_filled_by_an_earlier_run_is_named(project):
+def test_a_cached_property_filled_by_an_earlier_run_changes_nothing(project):
     project.write_job(MODEL + RUN * 2)
 
-    assert project.run().reasons == ["value-changed: model.words"]
+    assert project.run().reasons == []
 
 
 def test_every_file_that_a_cached_property_reads_counts_for_every_split(project):

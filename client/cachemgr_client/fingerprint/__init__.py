@@ -8,8 +8,9 @@ from typing import Any
 from cachemgr_client.declared import Declared, OpOptions
 
 from . import fills, loaders
+from .bytecode import nested_code
 from .memory import empty_if_outdated, holders_of
-from .mutations import first_changed
+from .mutations import Use, first_changed
 from .parts import differences, parts_of
 from .rules import CLIENT_PACKAGES
 from .tokens import SCALARS, Obstacle, Unfingerprintable, pack, seal
@@ -52,7 +53,7 @@ class Fingerprint:
         loads_clients = walk.memos and any(
             name.partition(".")[0] in CLIENT_PACKAGES for name in walk.libraries
         )
-        self.holds_connections: bool = walk.connects or bool(loads_clients)
+        self.holds_connections: bool = walk.connects or bool(loads_clients) or "openai" in walk.libraries
         self.holds_limiter: bool = walk.limits
         self._memos = [(memo, walk.ignored_in[at]) for at, memo in walk.memos.items()]
         self.declared: tuple[OpOptions, ...] = tuple(walk.declared.values())
@@ -86,24 +87,23 @@ class Fingerprint:
         return first_changed(list(self._walk.units.values()), self._walk.instances)
 
     @functools.cached_property
-    def _changed_loaders(self) -> list[Any]:
-        functions = [
-            u.thing for u in self._walk.units.values() if u.written and not isinstance(u.thing, type)
+    def _changes_to_loaders(self) -> list[tuple[Any, list[Use]]]:
+        found: list[tuple[Any, list[Use]]] = [
+            (memo, []) for memo, _ in self._memos if loaders.is_loader(memo)
         ]
-        return [
-            memo
-            for memo, _ in self._memos
-            if loaders.is_loader(memo)
-            and any(loaders.changed_in(f.__code__, f.__globals__, memo, nested=True) for f in functions)
-        ]
+        for unit in self._walk.units.values():
+            if unit.written and isinstance(function := unit.thing, types.FunctionType):
+                for loader, uses in found:
+                    uses += loaders.changes_to(loader, nested_code(function.__code__), function.__globals__)
+        return found
 
     def changed_state(self, *, skim: bool = False) -> str | None:
         """The name of something reached that is no longer what it was. `skim` leaves out large values."""
         watch = self._watch
         if name := watch.change_in_filled():
             return name
-        for loader in self._changed_loaders:
-            if loaders.holds_container(loader):
+        for loader, uses in self._changes_to_loaders:
+            if loaders.holds_state(loader, uses):
                 return str(loader.__name__)
         gained = watch.accept_filled()
         name = watch.first_change(skim=skim)

@@ -1,9 +1,10 @@
-"""Settings of the process that the standard library's answers depend on."""
+"""Settings of the process that libraries' answers depend on."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 
+from .rules.http import default_client
 from .tokens import Token
 
 _LOCAL_TIME = frozenset({"fromtimestamp", "timestamp", "astimezone", "localtime", "mktime", "ctime"})
@@ -66,5 +67,7 @@ def settings_used(words: set[str], libraries: set[str]) -> Iterator[tuple[str, C
         yield "the registered CSV dialects", _csv_dialects
     if words & _LOCAL_TIME:
         yield "the time zone", _time_zone
+    if "openai" in libraries:
+        yield "the settings of the openai module", default_client
     if libraries & {"locale", "_locale"} and "_locale" in sys.modules:
         yield "the locale", _locale

@@ -124,6 +124,8 @@ def _code_in(member: object) -> Iterator[CodeType]:
     if type(member) is FunctionType:
         yield member.__code__
         yield from _code_in(vars(member).get("__wrapped__"))
+    elif type(member) is functools.partialmethod:
+        yield from _code_in(member.func)
     elif type(member) is property:
         yield from (*_code_in(member.fget), *_code_in(member.fset))
     elif type(member) in (classmethod, staticmethod):

@@ -7,6 +7,7 @@ import collections
 import dis
 import sys
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ _MUTATORS = frozenset(
 )
 _CONTAINERS = (list, dict, set, bytearray, collections.deque)
 _ALWAYS_CALLED = {"__call__", "__getitem__", "__contains__", "__missing__", "__getattr__", "__enter__"}
+_SAMPLED = 64
 _STORES = {"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE"}
 _UNWATCHED = {"opaque", "ruled", "obstacle", "context variable"}
 
@@ -44,6 +46,7 @@ def uses_in(code: CodeType, outer: frozenset[str], *, nested: bool = True) -> It
     # An expression begins where the one that it extends does, and ends later.
     begun: dict[object, list[tuple[Any, Use]]] = collections.defaultdict(list)
     last: Use | None = None
+    sliced = False
     defined = {constant.co_name for constant in code.co_consts if isinstance(constant, CodeType)}
     aliases: dict[str, Use] = {}
     for step in dis.get_instructions(code):
@@ -74,7 +77,9 @@ def uses_in(code: CodeType, outer: frozenset[str], *, nested: bool = True) -> It
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR") and (base := last or inner):
             use = Use(base.is_global, (*base.path, step.argval), stores)
         elif (name in _STORES or name == "BINARY_SUBSCR" or step.argrepr == "[]") and inner:
-            use = Use(inner.is_global, (*inner.path, ITEM), stores)
+            use = Use(inner.is_global, (*inner.path, CALL if sliced and not stores else ITEM), stores)
+        elif name == "BINARY_SLICE" and inner:  # a slice is a new value, as the result of a call is
+            use = Use(inner.is_global, (*inner.path, CALL), False)
         elif name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") and inner:
             if inner.path[1:][-1:] == ("get",):
                 use = Use(inner.is_global, (*inner.path[:-1], ITEM), False)
@@ -82,6 +87,7 @@ def uses_in(code: CodeType, outer: frozenset[str], *, nested: bool = True) -> It
                 use = Use(inner.is_global, (*inner.path, CALL), False)
             else:
                 begun[start].clear()
+        sliced = name == "BUILD_SLICE" or type(step.argval) is slice
         last = use if use and not use.stores else None
         if last and not isinstance(step.argval, tuple):
             begun[start].append((end, last))
@@ -103,28 +109,34 @@ def changes(value: Any, use: Use, ignore: frozenset[str] = frozenset()) -> bool:
             return False
         if step == CALL:
             # What a loader returns is shared by all who call it.
-            return kind.name == "memo" and _changes_something(use, steps[at + 1 :])
+            return kind.name == "memo" and may_change_something(use, at + 2)
         if final and use.stores:
             return True
         if step == ITEM:
-            return isinstance(value, collections.defaultdict) or (
-                isinstance(value, (*_CONTAINERS, tuple)) and _changes_something(use, steps[at + 1 :])
-            )
+            return isinstance(value, collections.defaultdict) or _changes_an_item(value, use, at + 1, ignore)
         if isinstance(value, _CONTAINERS) and step in _MUTATORS:
             return True
         if isinstance(value, getattr(sys.modules.get("random"), "Random", ())):
             return step != "getstate"
         if step in kind.lazy:
-            return _changes_something(use, steps[at + 1 :])
+            return may_change_something(use, at + 2)
         value = _member(value, step)
     return use.stores
 
 
-def _changes_something(use: Use, steps: Path) -> bool:
-    """Of a value that is not at hand."""
-    if not steps or CALL in steps:
+def _changes_an_item(container: Any, use: Use, at: int, ignore: frozenset[str]) -> bool:
+    """The first few items speak for the others."""
+    base = next((base for base in (dict, list, tuple) if isinstance(container, base)), None)
+    if base is None or not may_change_something(use, at + 1):
         return False
-    return use.stores or steps[-1] in _MUTATORS
+    items = list(islice(dict.values(container) if base is dict else container, _SAMPLED))
+    return not items or any(changes(item, use._replace(path=use.path[at:]), ignore) for item in items)
+
+
+def may_change_something(use: Use, at: int) -> bool:
+    """By the steps of its path from `at` on, taken from a value that is not at hand."""
+    steps = use.path[at:]
+    return bool(steps) and CALL not in steps and (use.stores or steps[-1] in _MUTATORS)
 
 
 def _member(owner: object, name: str) -> Any:

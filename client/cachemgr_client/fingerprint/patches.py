@@ -1,5 +1,6 @@
 """The user's code that has been set on a library's class or module, as in `pd.DataFrame.tidy = tidy`."""
 
+import functools
 import sys
 from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
@@ -26,10 +27,16 @@ def patchable(libraries: Iterable[str]) -> list[Any]:
     for name in libraries:
         module = sys.modules.get(name)
         if type(module) is ModuleType and name.partition(".")[0] not in modules.OWN_PACKAGES:
-            classes = [member for member in list(vars(module).values()) if issubclass(type(member), type)]
-            found.update((id(cls), cls) for cls in classes if not modules.is_immutable(cls))
-            found[id(module)] = module
+            found.update(_offered(module, len(vars(module))))
     return list(found.values())
+
+
+@functools.lru_cache(maxsize=1024)
+def _offered(module: ModuleType, size: int) -> dict[int, Any]:
+    if modules.library_of(vars(module)) is None:
+        return {}
+    classes = [member for member in list(vars(module).values()) if issubclass(type(member), type)]
+    return {id(module): module} | {id(cls): cls for cls in classes if not modules.is_immutable(cls)}
 
 
 def patches(words: set[str], libraries: set[str]) -> list[Patch]:
@@ -43,6 +50,8 @@ def patches(words: set[str], libraries: set[str]) -> list[Patch]:
     for owners, whole in ((used, True), (patchable(others), False)):
         for owner in owners:
             members = vars(owner)
+            if not whole and members.keys().isdisjoint(words):
+                continue
             names = list(members) if whole and isinstance(owner, type) else members.keys() & words
             for name in names:
                 for code in _users_code(members.get(name)):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from . import fills
+from . import fills, loaders
 from .ambient import finds_its_folder, settings_used, source_text
 from .annotations import LAZY_MEMBERS
 from .encoding.reader import Reader
@@ -55,7 +55,7 @@ class Walk(Reader):
                 walk._read(walk._queue.popleft())
             needed = {_INTROSPECTION[word] for word in walk.words if word in _INTROSPECTION}
             # An import adds its module to a package, which may have been read already.
-            if needed <= sees and not walk.imported:
+            if needed <= sees and not (walk.imported or loaders.note_script(walk.memos.values(), walk.codes)):
                 walk._add_settings()
                 walk.finished = True
                 vars(walk).pop("encoder", None)  # it holds a token for every value
@@ -66,7 +66,7 @@ class Walk(Reader):
         """Reach the classes that only the text of an annotation names. Returns whether there were any."""
         quoted, self.quoted = self.quoted, []
         for unit, home, name in quoted:
-            named = home[name]
+            named = None if unit.scope.version else home[name]
             if (
                 isinstance(named, type)
                 and not published_name(named)
@@ -98,7 +98,8 @@ class Walk(Reader):
         self.current = self.root
         if self.packages and self.watch:
             for name, read in settings_used(self.words, self.libraries):
-                self.root.tokens.append(self.value(read(), name, None))
+                if (setting := read()) is not None:
+                    self.root.tokens.append(self.value(setting, name, None))
                 self.watch.setting(read, name)
             if finds_its_folder(self.words, self.libraries):
                 folders = sorted({os.path.dirname(file) if file else os.getcwd() for file in self.files})

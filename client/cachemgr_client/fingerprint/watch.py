@@ -12,7 +12,7 @@ from .snapshots import LARGE, Contents
 from .tokens import MISSING, SCALARS
 
 _CONTAINERS = (list, set, dict)
-_DATA = (*SCALARS, tuple, frozenset, *_CONTAINERS)
+_DATA: tuple[type, ...] = (*SCALARS, tuple, frozenset, *_CONTAINERS)
 
 
 class Watch:

@@ -93,12 +93,12 @@ class Bulk:
     def _instances(self, cls: type, kind: Kind, items: list[Any], depth: int) -> list[Token]:
         """Records: named tuples, and instances with the same attributes in a dict or in slots."""
         own = self._known(cls)
-        namespaces = list(map(vars, items)) if cls.__dictoffset__ else []
+        namespaces: list[Any] = list(map(vars, items)) if cls.__dictoffset__ else []
         names = list(namespaces[0] if namespaces else kind.slots)
         if (
             (namespaces and (kind.slots or set(map(tuple, namespaces)) != {tuple(names)}))
             or bool(names) == (kind.base is tuple)
-            or cls.__getattribute__ not in (object.__getattribute__, tuple.__getattribute__)
+            or any("__getattribute__" in vars(base) for base in cls.__mro__ if base not in (object, tuple))
             or hasattr(cls, "__getattr__")
             or any(
                 name in skipped_in(cls, self._scope) or name.startswith(("__", "_attrs")) for name in names
@@ -110,7 +110,7 @@ class Bulk:
             rows: Any = zip(repeat(own), seal_each(repeat("tuple"), fields))
         else:
             if namespaces:
-                values = list(map(tuple, map(dict.values, namespaces)))
+                values: list[Any] = list(map(tuple, map(dict.values, namespaces)))
             else:
                 values = list(zip(*(map(attrgetter(name), items) for name in names), strict=True))
             rows = ((*row, own) for row in self._rows(values, depth))

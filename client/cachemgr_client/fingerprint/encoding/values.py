@@ -12,7 +12,7 @@ from ..attributes import added_attributes, attribute_of
 from ..bytecode import read_code
 from ..fills import as_before
 from ..kinds import Kind, kind_of, named_class, process_global, reduce_value
-from ..loaders import holds_altered, is_altered
+from ..loaders import holds_altered
 from ..modules import published_name
 from ..reach import Reach
 from ..rules.rule import Rule, nothing
@@ -89,7 +89,7 @@ def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: Reach
         case "memo":
             if published := published_name(value):
                 return walk.library_token(published, scope)
-            if is_altered(value) and holds_altered(value):
+            if holds_altered(value):
                 return Node("loaded", (value.__wrapped__, value()))
             walk.memos[id(value)] = value
             walk.ignored_in[id(value)] = scope.ignore
@@ -258,8 +258,9 @@ def is_opaque(value: Any) -> bool:
 
 def _ruled(value: Any, kind: Kind, scope: Scope) -> Node | Token:
     assert kind.rule and kind.rule.counts
-    cls, added = named_class(type(value)), _added(value, kind, scope)
-    if is_opaque(value) and not added and published_name(cls):
+    cls = named_class(type(value))
+    added = {} if kind.rule.displays else _added(value, kind, scope)
+    if is_opaque(value) and (kind.rule.displays or (not added and published_name(cls))):
         return OPAQUE
     children = (*added.values(), cls, kind.rule.counts(value))
     return Node(("ruled", list(added)), children, names=list(added), copied=True)

@@ -20,6 +20,21 @@ def _api_client(client: Any) -> object:
     return sent, _API_SETTINGS(client), _patches(client)
 
 
+def default_client() -> object:
+    """What counts of the client behind `openai.chat` and the like. None if nothing is set."""
+    given = default_client_settings()
+    url = given.get("base_url")
+    query, headers = (given.get(name, {}).items() for name in ("default_query", "default_headers"))
+    sent = (url and address(url), public("query", query), public("header", headers))
+    return sent if any(sent) else None
+
+
+def default_client_settings() -> dict[str, Any]:
+    names = ("api_key", "organization", "project", "base_url", "default_query", "default_headers")
+    module = getattr(sys.modules.get("openai"), "__dict__", {})
+    return {name: module[name] for name in names if module.get(name) is not None}
+
+
 def _api_resource(resource: Any) -> object:
     return resource._client, _patches(resource)
 
@@ -28,7 +43,7 @@ def _patches(owner: object) -> list[object]:
     """What was set on the resources below it, as in `client.chat.completions.create = wrapper`."""
     found: list[object] = []
     for name, resource in sorted(vars(owner).copy().items()):
-        if ".resources." in type(resource).__module__ and type(resource).__base__.__name__.endswith(
+        if ".resources." in type(resource).__module__ and type(resource).__mro__[1].__name__.endswith(
             "Resource"
         ):
             added = added_attributes(resource, frozenset({package_of(type(resource))}), private=False)

@@ -23,6 +23,7 @@ from ..bytecode import nested_code, read_code
 from ..kinds import kind_of, process_global, reduce_value
 from ..loaders import holds_altered
 from ..patches import patches
+from ..rules.http import default_client_settings
 from ..tokens import MISSING
 from ..units import is_single_dispatch
 from . import arrival
@@ -105,7 +106,10 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self.dump(None)
 
     def _send_patches(self) -> bool:
-        for owner, name, _ in patches(self._words, self._libraries):
+        places = [(patch.owner, patch.name) for patch in patches(self._words, self._libraries)]
+        if "openai" in self._libraries:
+            places += [(sys.modules["openai"], name) for name in default_client_settings()]
+        for owner, name in places:
             if (id(owner), name) not in self._patched:
                 self._patched.add((id(owner), name))
                 member = _named(f"{owner.__name__}.{name}", vars(owner)[name])
