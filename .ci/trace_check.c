@@ -61,7 +61,8 @@ int main(int count, char **arguments) {
     mute(0);
 
     pthread_t threads[THREADS];
-    for (long i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, dlsym(plugin, "read_many"), (void *)i);
+    for (long i = 0; i < THREADS; i++)
+        pthread_create(&threads[i], NULL, dlsym(plugin, "read_many"), (void *)i);
     for (int i = 0; i < 10; i++) {
         if (!fork()) _exit(hooked_open("in-a-fork", O_RDONLY) != -1);
         assert(wait(&status) > 0 && status == 0);

@@ -98,10 +98,12 @@ def test_without_the_library_only_code_that_reaches_a_native_reader_is_untracked
     project = Project(tmp_path / "project")
     package = Path(cachemgr_client.__file__).parent
     shutil.copytree(package, project.folder / package.name, ignore=shutil.ignore_patterns("*.so"))
+    unseen = "a connection that was opened or attached out of sight"
     steps = {
         "etree.fromstring('<a/>')": "lxml",
         "parse(io.StringIO('<a/>'))": "lxml",
-        "db.execute('select 1')": "a database connection",
+        "db.execute('select 1')": unseen,
+        "sqlite3.connect('a.db').execute('attach 1 as b')": unseen,
         "os.system('true')": "true",
         "numpy.arange(3).sum()": None,
         "sqlite3.connect('a.db').execute('select 1')": None,

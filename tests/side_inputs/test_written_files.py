@@ -28,6 +28,12 @@ def write_a_folder_atomically():
     os.rename(name, "out")
 
 
+def write_a_folder_afresh():
+    shutil.rmtree("out", ignore_errors=True)
+    os.makedirs("out/")
+    write("out/part")
+
+
 @pytest.mark.parametrize(
     ("function", "damage"),
     [
@@ -35,6 +41,8 @@ def write_a_folder_atomically():
         (write, lambda: Path("out").write_text("7")),
         (write_atomically, lambda: Path("out").write_text("7")),
         (write_a_folder_atomically, lambda: os.remove("out/part")),
+        (write_a_folder_afresh, lambda: write("out/stray")),
+        (lambda: shutil.rmtree("out", ignore_errors=True), lambda: os.mkdir("out")),
         (lambda: shutil.copy("old", "out"), lambda: os.remove("out")),
         (lambda: Path("out").touch(), lambda: os.remove("out")),
         (lambda: os.makedirs("out/day=1", exist_ok=True), lambda: os.rmdir("out/day=1")),

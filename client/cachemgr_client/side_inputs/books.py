@@ -7,11 +7,11 @@ from dataclasses import replace
 from cachemgr.cache import Memo
 from cachemgr.item import SideInput
 from cachemgr_client.file_digests import fresh_status, is_settled, stamp_of
-from cachemgr_client.side_inputs import patterns, probes
+from cachemgr_client.side_inputs import probes
 from cachemgr_client.side_inputs.file_probes import WRITTEN
 from cachemgr_client.side_inputs.findings import Findings, Observed
 from cachemgr_client.side_inputs.holders import Site
-from cachemgr_client.side_inputs.places import is_within, portable
+from cachemgr_client.side_inputs.places import is_within
 
 
 class Book:
@@ -21,6 +21,8 @@ class Book:
         """Absolute paths that the step itself created or emptied. Reading them back is no side input."""
         self.outputs: dict[str, str] = {}
         """By absolute path, the name of everything that it changed and a hit must find as it was left."""
+        self.cleared: set[str] = set()
+        """Folders that it removed whole."""
         self.glances: set[str] = set()
         """Paths that only a library has tested. If it then writes one, that was no input."""
         self.sites: set[Site] = set()
@@ -59,11 +61,12 @@ class Book:
     def _written(self) -> list[SideInput]:
         names = set()
         for path, name in list(self.outputs.items()):
-            is_created = is_within(path, self.created)
-            if os.path.lexists(path) or not is_created:  # what came and went was temporary
+            if not is_within(path, self.created):
                 names.add(name)
-            if is_created and os.path.isdir(path):  # a folder that was filled, and then moved into place
-                names.update(map(portable, patterns.files_of(path)))
+            elif path in self.cleared or (path in self.created and os.path.isdir(path)):
+                names.add(os.path.join(name, ""))  # nothing else may be in it
+            elif os.path.lexists(path):  # what came and went was temporary
+                names.add(name)
         return [SideInput(WRITTEN, name, probes.probe(WRITTEN, name, self._memo) or "") for name in names]
 
 

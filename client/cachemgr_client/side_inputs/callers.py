@@ -20,6 +20,7 @@ _QUIET_MODULES = frozenset(
     {"logging", "warnings", "inspect", "traceback", "tempfile", "locale", "zoneinfo", "platform"}
     | {"sysconfig", "importlib.metadata", "ctypes.util", "ipykernel", "debugpy", "_pydevd_bundle"}
     | {"threadpoolctl", "cpuinfo", "loky.backend.context", "joblib.externals.loky.backend.context"}
+    | {"joblib._memmapping_reducer", "joblib.disk"}
 )
 _QUIET_FUNCTIONS = frozenset(
     {"makedirs", "mkdir", "rmtree", "get_terminal_size", "get_exec_path", "getproxies_environment"}

@@ -10,9 +10,10 @@ from cachemgr.cache import Memo
 from cachemgr.digests import digest_of
 from cachemgr.item import SideInput
 from cachemgr_client.file_digests import digest_file
+from cachemgr_client.side_inputs import patterns
 from cachemgr_client.side_inputs.places import is_virtual
 
-WRITTEN = "written"  # a path as the step left it
+WRITTEN = "written"  # a path as the step left it; with a final slash, all the files under it
 SCRATCH = "scratch"  # a path that several records overwrite, so that it may hold anything
 DATABASE = "database"  # an SQLite file, with the changes that wait in its write-ahead log
 PROGRAM = "program"  # the content of the one that PATH leads to
@@ -45,6 +46,8 @@ def with_scratch_merged(side_inputs: Iterable[SideInput]) -> set[SideInput]:
 
 def _written(path: str, memo: Memo | None) -> object:
     mode = os.stat(path).st_mode
+    if path.endswith(os.sep):
+        return [(file, _written(file, memo)) for file in patterns.files_of(path)]
     if stat.S_ISREG(mode) and not is_virtual(os.path.realpath(path)):
         return digest_file(path, memo)
     return stat.S_IFMT(mode)

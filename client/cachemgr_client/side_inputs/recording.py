@@ -50,7 +50,7 @@ def take(watch: Watch, found: Observed, loading: list[Loaded], caller: FrameType
         _announce(watch, what)
     for side in found.side_inputs:
         if side.kind == WRITTEN:
-            watch.wrote(side.name, created=os.path.isfile(side.name))
+            watch.wrote(side.name, created=side.name.endswith(os.sep) or os.path.isfile(side.name))
         else:
             enter(watch, side.kind, side.name, loading, lambda side: _sites(side, caller, watch), side)
     rest = replace(found, side_inputs=())

@@ -112,8 +112,10 @@ class Watch:
         if book.outputs:
             # Records run in any order, so a file that each of them overwrites is only scratch space.
             rewritten, self._last_outputs = self._last_outputs, list(book.outputs)
-            names = [book.outputs.pop(path) for path in rewritten if path in book.outputs]
-            book.findings.add(scratch(name) for name in names if os.path.isfile(name))
+            for path in book.outputs.keys() & rewritten:
+                name = book.outputs.pop(path)
+                if path in book.cleared or os.path.isfile(path):
+                    book.findings.add([scratch(os.path.join(name, "") if path in book.cleared else name)])
         found = book.checked(self._without_credentials(book.findings.frozen()))
         return None if found == Observed() else found
 

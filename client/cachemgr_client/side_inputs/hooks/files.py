@@ -52,7 +52,7 @@ def _made_temporary(caller: FrameType | None, path: Any) -> None:
 
 
 def _made_directory(caller: FrameType | None, path: Any, mode: int, dir_fd: int) -> None:
-    note_written(path_at(path, dir_fd), caller, created=False)
+    note_written(os.path.normpath(path_at(path, dir_fd)), caller, created=False)
 
 
 def _linked(caller: FrameType | None, source: Any, target: Any, *dir_fds: int) -> None:
@@ -66,6 +66,13 @@ def _truncated(caller: FrameType | None, path: Any, length: int) -> None:
 
 def _removed(caller: FrameType | None, path: Any, dir_fd: int | None = None) -> None:
     note_written(path_at(path, dir_fd), caller, created=False)
+
+
+def _cleared(caller: FrameType | None, path: Any, dir_fd: int | None = None) -> None:
+    name = path_at(path, dir_fd)
+    note_written(name, caller, created=True)
+    for watch in current.watches():
+        watch.own_book().cleared.add(os.path.abspath(name))
 
 
 def _renamed(caller: FrameType | None, source: Any, target: Any, source_fd: int, target_fd: int) -> None:
@@ -135,6 +142,7 @@ EVENTS: dict[str, Handler] = {
     "os.symlink": _linked,
     "os.truncate": _truncated,
     "os.remove": _removed,
+    "shutil.rmtree": _cleared,
     "os.rename": _renamed,
     "os.chdir": _moved,
     "tempfile.mkstemp": _made_temporary,

@@ -1,6 +1,7 @@
 """Which native libraries the user's code names. It is all that can be known without the C library."""
 
 import functools
+import re
 import sys
 from collections.abc import Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -78,6 +79,10 @@ def _is_plain(value: object) -> bool:
 @functools.lru_cache(maxsize=4096)
 def makes_queries(code: CodeType) -> bool:
     return not _QUERIES.isdisjoint(_names(code))
+
+
+def attaches(code: CodeType) -> bool:
+    return any(isinstance(text, str) and re.search(r"(?i)\battach\s", text) for text in code.co_consts)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,6 +20,9 @@ from cachemgr_client.side_inputs.watch import Watch
 
 _CERTAIN = Share(in_doubt=False, accepted=False)
 _UNSEEN = "native code ({}), whose reads only cachemgr's C library can see"
+_UNSEEN_DATABASE = "a database (a connection that was opened or attached out of sight)"
+# As in uv's builds of Python. The C library leaves the interpreter's own reads to Python's hooks.
+_IS_SQLITE_BUILT_IN = "_sqlite3" in sys.builtin_module_names
 
 _modules_seen = 0
 
@@ -85,11 +88,14 @@ class Tracing(Trace):
         watch, found = self.watch, set()
         if not self.has_started_children and any(map(reach.uses_standard_input, watch.holders)):
             found.add("a pipe")
-        if router.is_absent and watch.holders:
-            if reader := reach.native_reader_in(watch.holders):
-                found.add(_UNSEEN.format(reader))
-            elif any(map(reach.makes_queries, watch.holders)) and not self._has_connected():
-                found.add(_UNSEEN.format("a database connection"))
+        if router.is_absent and (reader := reach.native_reader_in(watch.holders)):
+            found.add(_UNSEEN.format(reader))
+        elif router.is_absent or (
+            _IS_SQLITE_BUILT_IN and (early_reads.has_opened_a_database or self.has_connected)
+        ):
+            queries = [code for code in watch.holders if reach.makes_queries(code)]
+            if queries and (not self._has_connected() or any(map(reach.attaches, queries))):
+                found.add(_UNSEEN_DATABASE)
         return found
 
     def _has_connected(self) -> bool:

@@ -50,8 +50,8 @@ static uint32_t announce(const char *program, char variable[160]) {
     char path[PATH_MAX];
     bool has_path = strchr(program, '/') && absolute_path(AT_FDCWD, program, path);
     emit(START, family, !event_log.family, has_path ? path : program);
-    snprintf(variable, 160, TRACE "%s,%" PRIu64 ",%" PRIu64 ",%" PRIu32, event_log.path, event_log.inode, thread,
-             family);
+    snprintf(variable, 160, TRACE "%s,%" PRIu64 ",%" PRIu64 ",%" PRIu32, event_log.path, event_log.inode,
+             thread, family);
     return family;
 }
 
@@ -104,17 +104,20 @@ static long hook_execvpe(char *program, char **arguments, char **environment) {
 static long hook_execv(char *program, char **arguments) { return hook_execve(program, arguments, environ); }
 static long hook_execvp(char *program, char **arguments) { return hook_execvpe(program, arguments, environ); }
 
-static long hook_posix_spawn(long id, char *program, long actions, long options, long arguments, char **environment) {
+static long hook_posix_spawn(long id, char *program, long actions, long options, long arguments,
+                             char **environment) {
     struct call call = {original_posix_spawn, program, {id, (long)program, actions, options, arguments}, 5};
     return start(call, environment);
 }
 
-static long hook_posix_spawnp(long id, char *program, long actions, long options, long arguments, char **environment) {
+static long hook_posix_spawnp(long id, char *program, long actions, long options, long arguments,
+                              char **environment) {
     struct call call = {original_posix_spawnp, program, {id, (long)program, actions, options, arguments}, 5};
     return start(call, environment);
 }
 
-static long exec_list(long (*exec)(char *, char **, char **), char *program, va_list list, bool has_environment) {
+static long exec_list(long (*exec)(char *, char **, char **), char *program, va_list list,
+                      bool has_environment) {
     va_list counting;
     va_copy(counting, list);
     size_t count = 1;
@@ -163,7 +166,9 @@ static long through_shell(function original, const char *command, long mode) {
 }
 
 static long hook_system(const char *command) { return through_shell(original_system, command, 0); }
-static long hook_popen(const char *command, long mode) { return through_shell(original_popen, command, mode); }
+static long hook_popen(const char *command, long mode) {
+    return through_shell(original_popen, command, mode);
+}
 
 static function unused;
 #define ROW(name, original) {#name, PROCESSES, hook_##name, &original}

@@ -79,7 +79,8 @@ void lose_event(void) {
 void start_in_child(bool is_traceable) {
     cachemgr_active = 1;
     bool is_known = readlink("/proc/self/exe", event_log.program, PATH_MAX - 1) > 0;
-    if (is_traceable && is_known && !cachemgr_lost) emit(STARTED, event_log.family, getpid(), event_log.program);
+    if (is_traceable && is_known && !cachemgr_lost)
+        emit(STARTED, event_log.family, getpid(), event_log.program);
 }
 
 // The program may have closed the log, and opened a file of its own under that number.

@@ -72,7 +72,8 @@ static void using(int descriptor, bool writing) {
     if (S_ISSOCK(type) && !getpeername(descriptor, (void *)&peer, &size)) addressing((void *)&peer, size);
     if (S_ISREG(type)) {
         int access = fcntl(descriptor, F_GETFL) & (O_ACCMODE | O_APPEND);
-        if (writing ? access == O_RDWR : !(access & O_WRONLY)) note_path(writing ? MODIFY : READ, descriptor, "");
+        if (writing ? access == O_RDWR : !(access & O_WRONLY))
+            note_path(writing ? MODIFY : READ, descriptor, "");
     }
     errno = saved;
 }
@@ -94,7 +95,8 @@ static atomic_bool has_told_time;
 
 static void telling_time(int clock) {
     bool is_wall_clock = clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE;
-    if (event_log.family && is_wall_clock) note(CLOCK, atomic_exchange(&has_told_time, true), event_log.program);
+    if (event_log.family && is_wall_clock)
+        note(CLOCK, atomic_exchange(&has_told_time, true), event_log.program);
 }
 
 static void drawing(void) {

@@ -30,26 +30,31 @@ static const struct hook **place_of(const char *name) {
     return &by_name[place];
 }
 
-static bool names_any(const char *path, const char *const *parts) {
-    while (*parts && !strstr(path, *parts)) parts++;
-    return *parts;
+static bool starts_with_any(const char *name, const char *const *starts) {
+    while (*starts && strncmp(name, *starts, strlen(*starts))) starts++;
+    return *starts;
 }
+#define IS_NAMED(...) starts_with_any(name, (const char *const[]){__VA_ARGS__, NULL})
 
-static enum group groups_of(const struct dl_phdr_info *object, bool is_program) {
-    const char *path = object->dlpi_name;
-    const char *libc[] = {"/libc.so", "/libc-2", "/ld-", "/libpthread", "/libdl", "/libnss_", "vdso", NULL};
-    if (!is_program && names_any(path, libc)) return 0;
+static enum group groups_of(const char *path, bool is_program) {
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    if (IS_NAMED("libc.so", "libc-2", "ld-linux", "ld-musl", "ld-2", "libpthread", "libdl.so", "libdl-2"))
+        return 0;
+    if (IS_NAMED("libnss_", "linux-vdso")) return 0;
     if (event_log.family) return FILES | SOCKETS | PROCESSES | VARYING;
-    // Python's hooks see what these do, and know why.
-    if (is_program || names_any(path, (const char *[]){"/libpython3", NULL})) return PROCESSES;
-    if (strstr(path, "/lib-dynload/") && !names_any(path, (const char *[]){"/_sqlite3", "dbm", NULL})) return PROCESSES;
-    if (strstr(path, "/libzmq")) return 0;
-    if (names_any(path, (const char *[]){"/libssl", "/libcrypto", NULL})) return SOCKETS;
+    // Python's hooks see what these do, and know why. Conda's libraries are at "lib-dynload/../../name".
+    const char *standard = strstr(path, "/lib-dynload/");
+    bool is_standard = standard && standard + strlen("/lib-dynload/") == name;
+    if (is_program || IS_NAMED("libpython3")) return PROCESSES;
+    if (is_standard && !IS_NAMED("_sqlite3", "_dbm", "_gdbm")) return PROCESSES;
+    if (IS_NAMED("libzmq")) return 0; // it carries a notebook's output
+    if (IS_NAMED("libssl", "libcrypto")) return SOCKETS;
     return FILES | SOCKETS | PROCESSES;
 }
 
 struct object {
-    uintptr_t base, sealed_start, sealed_end; // the loader makes these pages read-only once it has filled them
+    uintptr_t base, sealed_start,
+        sealed_end; // the loader makes these pages read-only once it has filled them
     const struct dl_phdr_info *info;
     const ElfW(Sym) *symbols;
     const char *names;
@@ -94,11 +99,13 @@ static void rebind_table(const struct object *object, const ElfW(Rela) *table, s
 // Go's runtime calls the kernel directly, even in a program that is linked with libc.
 static bool has_go_note(const struct dl_phdr_info *info, const ElfW(Phdr) *segment) {
     const char build_id[] = "\4\0\0\0Go\0\0";
-    return memmem((void *)(info->dlpi_addr + segment->p_vaddr), segment->p_memsz, build_id, sizeof build_id - 1);
+    return memmem((void *)(info->dlpi_addr + segment->p_vaddr), segment->p_memsz, build_id,
+                  sizeof build_id - 1);
 }
 
 static void rebind_object(const struct dl_phdr_info *info, bool is_program) {
-    struct object object = {.base = info->dlpi_addr, .info = info, .groups = groups_of(info, is_program)};
+    struct object object = {
+        .base = info->dlpi_addr, .info = info, .groups = groups_of(info->dlpi_name, is_program)};
     if (!object.groups || is_in_segment(info, (uintptr_t)by_name, 0)) return;
     uintptr_t tags[DT_NUM] = {0}, page = getpagesize();
     for (const ElfW(Phdr) *each = info->dlpi_phdr; each < info->dlpi_phdr + info->dlpi_phnum; each++) {
@@ -163,7 +170,8 @@ void cachemgr_rebind(void) {
 static void *hook_dlsym(void *handle, const char *name) {
     cachemgr_rebind();
     const struct hook *hook = *place_of(name);
-    if (hook && hook->groups & (FILES | SOCKETS) && handle != RTLD_NEXT && dlsym(handle, name) == *hook->original) {
+    if (hook && hook->groups & (FILES | SOCKETS) && handle != RTLD_NEXT &&
+        dlsym(handle, name) == *hook->original) {
         return hook->replacement;
     }
     // The last call, which the compiler makes a jump: dlsym takes the scope from its return address.
