@@ -87,6 +87,12 @@ def _installed(root: str, top: str) -> Library | None:
     return known[1]
 
 
+def is_installed(namespace: Mapping[str, Any]) -> bool:
+    """By its place alone, which saves reading any metadata."""
+    file = str(namespace.get("__file__"))
+    return any(f"{os.sep}{site}{os.sep}" in file for site in _SITES)
+
+
 def library_named(name: object) -> Library | None:
     module = sys.modules.get(name) if isinstance(name, str) else None
     return library_of(vars(module)) if module is not None else None

@@ -33,8 +33,6 @@ def patchable(libraries: Iterable[str]) -> list[Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _offered(module: ModuleType, size: int) -> dict[int, Any]:
-    if modules.library_of(vars(module)) is None:
-        return {}
     classes = [member for member in list(vars(module).values()) if issubclass(type(member), type)]
     return {id(module): module} | {id(cls): cls for cls in classes if not modules.is_immutable(cls)}
 
@@ -55,7 +53,7 @@ def patches(words: set[str], libraries: set[str]) -> list[Patch]:
             names = list(members) if whole and isinstance(owner, type) else members.keys() & words
             for name in names:
                 for code in _users_code(members.get(name)):
-                    if _is_librarys(owner) and not _defined_with(owner, code):
+                    if _is_librarys(owner):
                         found[id(owner), name] = Patch(owner, name, code)
     return sorted(found.values(), key=lambda patch: patch.place)
 
@@ -64,12 +62,6 @@ def _is_librarys(owner: Any) -> bool:
     if isinstance(owner, type):
         return modules.published_name(owner) is not None
     return modules.library_of(vars(owner)) is not None
-
-
-def _defined_with(owner: Any, code: Any) -> bool:
-    """As by a package that was installed without metadata, and so passes for the user's."""
-    home = owner.__module__ if isinstance(owner, type) else owner.__name__
-    return bool(str(code.__module__).partition(".")[0] == home.partition(".")[0])
 
 
 def _users_code(member: object) -> Iterator[object]:
@@ -99,4 +91,6 @@ def _is_users(namespace: dict[str, Any]) -> bool:
     if modules.SHIPPED in namespace:
         return True
     module = sys.modules.get(name) if type(name) is str else None
-    return getattr(module, "__dict__", None) is namespace and modules.library_of(namespace) is None
+    if getattr(module, "__dict__", None) is not namespace or modules.is_installed(namespace):
+        return False
+    return modules.library_of(namespace) is None

@@ -9,10 +9,10 @@ from typing import Any
 
 from .attributes import attribute_of
 from .snapshots import LARGE, Contents
-from .tokens import MISSING, SCALARS
+from .tokens import MISSING
 
 _CONTAINERS = (list, set, dict)
-_DATA: tuple[type, ...] = (*SCALARS, tuple, frozenset, *_CONTAINERS)
+_DATA = (str, int, float, bytes, type(None), tuple, frozenset, *_CONTAINERS)
 
 
 class Watch:
