@@ -52,7 +52,7 @@ def take(watch: Watch, found: Observed, loading: list[Loaded], caller: FrameType
         if side.kind == WRITTEN:
             watch.wrote(side.name, created=side.name.endswith(os.sep) or os.path.isfile(side.name))
         else:
-            enter(watch, side.kind, side.name, loading, lambda side: _sites(side, caller, watch), side)
+            enter(watch, side.kind, side.name, loading, _remembering(watch, caller), side)
     rest = replace(found, side_inputs=())
     if rest != Observed():
         watch.shared.findings.untracked.update(found.untracked)
@@ -123,7 +123,7 @@ def _enter_everywhere(kind: str, name: str, caller: FrameType | None) -> None:
     for watch in watches:
         if kind == probes.EXISTS:
             _note_glance(watch, name, caller)
-        enter(watch, kind, name, loading_in(watch, caller), lambda side, w=watch: _sites(side, caller, w))  # type: ignore[misc]
+        enter(watch, kind, name, loading_in(watch, caller), _remembering(watch, caller))
 
 
 def _note_glance(watch: Watch, path: str, caller: FrameType | None) -> None:
@@ -166,8 +166,8 @@ def enter(
                 book.sites.add(site)
 
 
-def _sites(side: SideInput, caller: FrameType | None, watch: Watch) -> list[holders.Site]:
-    return holders.remember(side, caller, watch.holders)
+def _remembering(watch: Watch, caller: FrameType | None) -> Callable[[SideInput], list[holders.Site]]:
+    return lambda side: holders.remember(side, caller, watch.holders)
 
 
 def _is_known(kind: str, name: str) -> bool:

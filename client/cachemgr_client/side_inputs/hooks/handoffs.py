@@ -4,7 +4,7 @@ import contextvars
 import functools
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -91,7 +91,12 @@ def _hook_queues() -> None:
     @functools.wraps(original)
     def get(self: Any, *args: Any, **keywords: Any) -> Any:
         item = original(self, *args, **keywords)
-        if _senders and not current.own and (waiting := _senders.get(self)) is not None:
+        if (
+            _senders
+            and not current.own
+            and isinstance(self, Hashable)
+            and (waiting := _senders.get(self)) is not None
+        ):
             with self.mutex:
                 senders = waiting.pop(id(item), [])
                 if senders[1:]:  # the same object was put several times

@@ -22,6 +22,7 @@ _calls: WeakKeyDictionary[_socket.socket, str | None] = WeakKeyDictionary()
 def hook() -> None:
     once_imported("socket", _hook_socket)
     once_imported("ssl", _hook_ssl)
+    once_imported("asyncio.windows_events", _hook_proactor)
     once_imported("zmq.sugar.socket", _hook_zmq)
     look_up = _socket.getaddrinfo
 
@@ -46,6 +47,18 @@ def _hook_ssl(ssl: Any) -> None:
     observe_calls(ssl.SSLSocket, "write", _sent)
     observe_calls(ssl.SSLSocket, "read", _used)
     observe_calls(ssl.SSLObject, "write", _requested)
+
+
+def _hook_proactor(events: Any) -> None:
+    """On Windows the event loop connects and sends without the socket's methods."""
+    proactor = events.IocpProactor
+    observe_calls(proactor, "connect", lambda caller, _, *args: _addressed(caller, *args))
+    observe_calls(proactor, "send", lambda caller, _, *args: _sent_if_a_socket(caller, *args))
+
+
+def _sent_if_a_socket(caller: FrameType | None, connection: object, *args: Any) -> None:
+    if isinstance(connection, _socket.socket):  # it may be a child's pipe
+        _sent(caller, connection, *args)
 
 
 def _hook_zmq(zmq: Any) -> None:

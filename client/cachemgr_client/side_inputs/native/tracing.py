@@ -143,16 +143,16 @@ class Tracing(Trace):
                 raise
             self.watch.shared.findings.unstorable = f"what it read could not be observed: {error}"
         finally:
-            for family in self.families:
+            for family in list(self.families):
                 router.forget(family, self)
             self.examined, self.opened, self.listed = {}, set(), set()
             self.families, self.expected, self.postponed = {}, [], []
 
     def _settle_paths_and_children(self) -> None:
         assert router.library
-        for path, (event, how, loading) in self.examined.items():
+        for path, (event, how, loading) in list(self.examined.items()):
             Reads(router.library, self, how, loading).examined(event, path)
-        for family, loading in self.families.items():
+        for family, loading in list(self.families.items()):
             children.settle(family, Reads(router.library, self, family.shares[self], loading))
         unseen = [children.child_process(each.program) for each in self.expected if not each.is_quiet]
         take(self.watch, Observed(untracked=(*self.postponed, *unseen)), [])
