@@ -283,6 +283,22 @@ def test_an_installed_function_counts_only_if_it_returns_the_time(project):
     assert project.run(later=24 * 3600).calls == {"stamped": 1, "day": 1}
 
 
+def test_a_package_that_a_function_uses_only_if_it_is_installed_counts(project):
+    project.write_job("""
+        class Table:
+            def to_markdown(self):
+                mark("shown")
+        cm.cached(lambda: Table().to_markdown())()
+        show(None)
+    """)
+    project.run()
+    project.write("more/tabulate-99.dist-info/METADATA", "Name: tabulate\nVersion: 99\n")
+
+    run = project.run(env={"PYTHONPATH": str(project.folder / "more")})
+
+    assert (run.calls, run.reasons) == ({"shown": 1}, ["side-input-changed: the version of tabulate"])
+
+
 def test_a_date_that_a_text_leaves_out_is_todays(project):
     project.write_job("""
         from dateutil.parser import parse

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from cachemgr_client.fingerprint import Unfingerprintable, digest_value
 
 PANDAS_OPTION = "pandas' option "
+VERSION_OF = "the version of "
 NUMPY_PRINTING = "NumPy's print options"
 POLARS_DISPLAY = "Polars' display options"
 
@@ -128,6 +129,16 @@ def _system_mimetypes() -> Any:
     return database
 
 
+@functools.cache
+def _version(package: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
 def _host() -> str:
     import platform
 
@@ -160,6 +171,8 @@ def setting(name: str) -> Setting:
         option = name.removeprefix(PANDAS_OPTION)
         write = functools.partial(_set_pandas_option, option) if option.startswith(_PANDAS_SECTIONS) else None
         return Setting(_loaded("pandas._config.config", functools.partial(_pandas_option, option)), write)
+    if name.startswith(VERSION_OF):
+        return Setting(functools.partial(_version, name.removeprefix(VERSION_OF)))
     if name not in _SETTINGS:
         raise ValueError(f"{name} is not a setting that this release knows")
     return _SETTINGS[name]

@@ -38,8 +38,6 @@ class ProcessWatch:
         self._notes = Notes(facts)
         self._draws_visibly = facts.draws or bool(facts.seeds_first)
         self._first: dict[str, State] | None = None
-        self._left: dict[str, Any] = {}
-        """By setting: its value when the watch was last left."""
 
     def __enter__(self) -> Self:
         notes = self._notes
@@ -79,9 +77,6 @@ class ProcessWatch:
                 or name in self._facts.seeds_first | self._facts.rewinds
             ):
                 self._moved(name, before, after)
-        if notes.earlier:
-            with unobserved():
-                self._left = {name: settings.setting(name).read() for name in tuple(notes.earlier)}
 
     def _moved(self, name: str, before: State, after: State) -> None:
         if move := self._notes.moves.get(name):
@@ -102,7 +97,7 @@ class ProcessWatch:
             for name, move in self._notes.moves.items():
                 account.add_generator(name, move)
             for name, before in tuple(notes.earlier.items()):
-                account.add_setting(name, before, self._left.get(name, before))
+                account.add_setting(name, before, settings.setting(name).read())
         return ProcessUse(
             tuple(sorted(account.side_inputs)),
             tuple(sorted(account.untracked)),

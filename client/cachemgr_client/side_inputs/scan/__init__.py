@@ -58,6 +58,8 @@ def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> Co
     untracked = {str(source) for source in found.reaching if source.kind in rules.UNTRACKED}
     untracked.update(_untapped(reach))
     readings = kinds[rules.READING] | {name for name, package in rules.SETTINGS if reach.names(package)}
+    for word in reach.words & rules.OPTIONAL_PACKAGES.keys():
+        readings.update(f"the version of {package}" for package in rules.OPTIONAL_PACKAGES[word])
     if kinds[rules.HASH] and sys.flags.hash_randomization and not _hash_seed_is_fixed():
         untracked |= kinds[rules.HASH]
     elif kinds[rules.HASH]:

@@ -177,6 +177,14 @@ SETTINGS = (
     ("the types added to mimetypes", "mimetypes"),
     ("the first day of the week", "calendar"),
 )
+# Packages that these functions use if they are installed, and that their own library does not require.
+OPTIONAL_PACKAGES = {
+    **dict.fromkeys(("read_excel", "ExcelFile"), ("openpyxl", "xlrd", "python-calamine", "fastexcel")),
+    **dict.fromkeys(("read_html", "read_xml"), ("lxml", "html5lib", "beautifulsoup4")),
+    **dict.fromkeys(("read_parquet", "read_feather"), ("pyarrow", "fastparquet")),
+    "to_markdown": ("tabulate",),
+    "BeautifulSoup": ("lxml", "html5lib"),
+}
 # These count only if an array or a frame is turned into text.
 PRINTING = (("NumPy's print options", "numpy"), ("Polars' display options", "polars"))
 

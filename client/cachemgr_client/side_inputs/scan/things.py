@@ -163,7 +163,7 @@ def parts(value: Any) -> list[Any]:
         return []
     held = [*fields(value).values()]
     if base := next((base for base in CONTAINERS if issubclass(kind, base)), None):
-        held += _telling(dict.values(value) if base is dict else base.__iter__(value))  # type: ignore[attr-defined]
+        held += _telling(dict.values(value) if base is dict else base.__iter__(value))
     if issubclass(kind, dict) and (factory := vars(kind).get("default_factory")):
         held.append(factory.__get__(value) if type(factory) is types.MemberDescriptorType else factory)
     return held
