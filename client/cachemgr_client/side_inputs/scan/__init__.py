@@ -60,6 +60,8 @@ def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> Co
     readings = kinds[rules.READING] | {name for name, package in rules.SETTINGS if reach.names(package)}
     for word in reach.words & rules.OPTIONAL_PACKAGES.keys():
         readings.update(f"the version of {package}" for package in rules.OPTIONAL_PACKAGES[word])
+    may_set = tuple(name for name, package in rules.PRINTING if reach.names(package))
+    readings.update(may_set if reach.words & rules.NAME_PRINT_OPTIONS else ())
     if kinds[rules.HASH] and sys.flags.hash_randomization and not _hash_seed_is_fixed():
         untracked |= kinds[rules.HASH]
     elif kinds[rules.HASH]:
@@ -70,7 +72,7 @@ def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> Co
         draws=bool(drawn),
         accepted=accepted,
         settings_used=readings,
-        may_set=tuple(name for name, package in rules.PRINTING if reach.names(package)),
+        may_set=may_set,
         jitter=_jitter(reach, found.drawn_unseeded, kinds[rules.DRAW]),
         seeds_first=found.seeds_first,
         seeds_always=found.seeds_always,

@@ -187,6 +187,7 @@ OPTIONAL_PACKAGES = {
 }
 # These count only if an array or a frame is turned into text.
 PRINTING = (("NumPy's print options", "numpy"), ("Polars' display options", "polars"))
+NAME_PRINT_OPTIONS = frozenset({"set_printoptions", "get_printoptions", "Config"})
 
 RETRIES = frozenset(
     {"tenacity", "backoff", "stamina", "retry", "retrying", "urllib3", "requests", "botocore"}
