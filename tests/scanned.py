@@ -137,6 +137,7 @@ the_time(lambda: __import__("time").time(), lambda: getattr(time, "time")())  # 
 finds("sys.argv")(lambda: sys.argv[1])
 
 nothing(os.path.getsize, lambda path: os.stat(path))
+nothing(lambda: time.sleep(random.SystemRandom().uniform(0, 1)), lambda word: word == "now")
 nothing(str.split, lambda: declared(), lambda x: x.now(), lambda x: datetime.datetime.fromisoformat(x))
 nothing(lambda x: time.strftime("%Y", time.gmtime(x)), lambda x: random.Random(x).random())
 nothing(lambda x: (random.seed(x), random.random()), lambda: Older().name(), lambda: Stamped.fixed())

@@ -31,6 +31,16 @@ VARIES = {
     "pandas' today, in a global": Case("return str(pd.Timestamp(WHEN))", "WHEN = 'today'"),
     "a range up to now": Case("return len(pd.date_range('2020', end='now'))"),
     "Timestamp.now, imported by name": Case("return str(Timestamp.now())", "from pandas import Timestamp"),
+    "now, in the data": Case("return str(pd.to_datetime(pd.Series(['NOW']).str.lower()))"),
+    "a comparison with now": Case("return (pd.Series(pd.to_datetime(['2020'])) < 'now').tolist()"),
+    "a model's default": Case(
+        "return str(Row().at)",
+        "import pydantic\nclass Row(pydantic.BaseModel):\n    at: float = pydantic.Field(default_factory=time.time)",
+    ),
+    "a generator in a thread": Case(
+        "return list(ThreadPoolExecutor(1).map(lambda seed: np.random.default_rng(seed).random(), [None]))",
+        "from concurrent.futures import ThreadPoolExecutor",
+    ),
     "NumPy's now": Case("return str(np.datetime64('now'))"),
     "DuckDB's now": Case("return duckdb.sql('select now()::varchar').fetchall()"),
     "DuckDB's date": Case("return duckdb.connect().execute('select current_' + 'date'[:9]).fetchall()"),
@@ -102,6 +112,15 @@ PURE = {
         "return pd.Series([1]).sum().item(), np.ones(2).sum().item()",
         "pd.set_option('display.max_info_rows', V)\nnp.set_printoptions(linewidth=90 + V)",
     ),
+    "a progress bar that shows the time": Case(
+        "bar, done = tqdm(range(3), disable=True), []\n"
+        "for number in bar:\n    bar.set_postfix(at=time.time())\n    done.append(number)\nreturn done",
+        "from tqdm import tqdm",
+    ),
+    "a seeded fit in threads": Case(
+        f"return RandomForestClassifier(3, random_state=0, n_jobs=2).fit({POINTS}, [0, 0, 1]).score([[1]], [0])",
+        "from sklearn.ensemble import RandomForestClassifier",
+    ),
     "jitter": Case(
         "return flaky([])",
         "@tenacity.retry(wait=tenacity.wait_random(0, 0.001))\n"
@@ -131,6 +150,20 @@ TRACKED = {
         "set_config(transform_output=['default', 'pandas'][V - 1])",
     ),
     "mimetypes": Case("return mimetypes.guess_type('a.zzz')", "mimetypes.add_type(f'text/x{V}', '.zzz')"),
+    "a YAML constructor": Case(
+        "return yaml.safe_load('!x a')", "import yaml\nyaml.SafeLoader.add_constructor('!x', lambda *_: V)"
+    ),
+    "a library's dict": Case(
+        "return colors.BASE_COLORS['q']", "from matplotlib import colors\ncolors.BASE_COLORS['q'] = V"
+    ),
+    "Matplotlib's settings": Case(
+        "return Figure().dpi",
+        "import matplotlib\nfrom matplotlib.figure import Figure\nmatplotlib.rc('figure', dpi=V)",
+    ),
+    "a limit that the call sets": Case(
+        "Image.MAX_IMAGE_PIXELS = None\nreturn V",
+        "from PIL import Image\nafter = lambda: Image.MAX_IMAGE_PIXELS",
+    ),
     "the calendar": Case("return calendar.monthcalendar(2020, 1)", "calendar.setfirstweekday(V)"),
     "the arguments": Case("return sys.argv[1]"),
     "a frame that SQL names": Case(

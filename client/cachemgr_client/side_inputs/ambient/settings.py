@@ -16,11 +16,13 @@ from cachemgr_client.fingerprint import Unfingerprintable, digest_value
 
 PANDAS_OPTION = "pandas' option "
 VERSION_OF = "the version of "
+VARIABLE = "the variable "
 NUMPY_PRINTING = "NumPy's print options"
 POLARS_DISPLAY = "Polars' display options"
 
 # Others name modules to import, which a stored item must not choose.
 _PANDAS_SECTIONS = ("display.", "mode.", "future.", "compute.")
+_NUMBERS = (bool, int, float, type(None))
 _NUMPY_DEFAULTS = {
     **{"edgeitems": 3, "threshold": 1000, "floatmode": "maxprec", "precision": 8, "linewidth": 75},
     **{"nanstr": "nan", "infstr": "inf", "sign": "-", "suppress": False, "legacy": False},
@@ -139,6 +141,39 @@ def _version(package: str) -> str | None:
         return None
 
 
+def _library_thing(name: str) -> Any:
+    """It imports nothing, since the name may come from a stored item."""
+    parent, _, last = name.rpartition(".")
+    owner = _library_thing(parent) if parent and name not in sys.modules else None
+    return sys.modules.get(name) or getattr(owner, "__dict__", {}).get(last)
+
+
+def _variable(owner: str, name: str) -> list[Any] | None:
+    try:
+        value = vars(_library_thing(owner))[name]
+        return [value if type(value) in _NUMBERS else digest_value(value)]
+    except (KeyError, TypeError, Unfingerprintable):
+        return None
+
+
+def _set_variable(owner: str, name: str, value: list[Any]) -> None:
+    if not name.isupper() or type(value[0]) not in _NUMBERS or owner.split(".")[0] in sys.stdlib_module_names:
+        raise ValueError(f"{owner}.{name} is not a limit or a switch of a library")
+    setattr(_library_thing(owner), name, value[0])
+
+
+def _yaml(yaml: Any) -> list[Any]:
+    """What has been added to the registries of its loaders and dumpers."""
+    return [
+        (name, registry, str(key), function)
+        for name, cls in sorted(vars(yaml).items())
+        if isinstance(cls, type) and name.endswith(("Loader", "Dumper"))
+        for registry in ("constructors", "multi_constructors", "representers", "multi_representers")
+        for key, function in getattr(cls, f"yaml_{registry}", {}).items()
+        if not str(getattr(function, "__module__", "")).startswith("yaml.")
+    ]
+
+
 def _host() -> str:
     import platform
 
@@ -162,6 +197,11 @@ _SETTINGS = {
     ),
     "Matplotlib's settings": Setting(_loaded("matplotlib", _matplotlib)),
     "the types added to mimetypes": Setting(_loaded("mimetypes", _mimetypes)),
+    "PyYAML's constructors and representers": Setting(_loaded("yaml", _yaml)),
+    "Pillow's reading of truncated images": Setting(
+        _loaded("PIL.ImageFile", lambda module: module.LOAD_TRUNCATED_IMAGES),
+        lambda on: setattr(importlib.import_module("PIL.ImageFile"), "LOAD_TRUNCATED_IMAGES", bool(on)),
+    ),
     "the first day of the week": Setting(_loaded("calendar", lambda calendar: calendar.firstweekday())),
 }
 
@@ -173,6 +213,11 @@ def setting(name: str) -> Setting:
         return Setting(_loaded("pandas._config.config", functools.partial(_pandas_option, option)), write)
     if name.startswith(VERSION_OF):
         return Setting(functools.partial(_version, name.removeprefix(VERSION_OF)))
+    if name.startswith(VARIABLE):
+        owner, _, attribute = name.removeprefix(VARIABLE).rpartition(".")
+        write = functools.partial(_set_variable, owner, attribute)
+        is_number = type(getattr(_library_thing(owner), attribute, "")) in _NUMBERS
+        return Setting(functools.partial(_variable, owner, attribute), write if is_number else None)
     if name not in _SETTINGS:
         raise ValueError(f"{name} is not a setting that this release knows")
     return _SETTINGS[name]

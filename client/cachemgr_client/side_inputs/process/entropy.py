@@ -21,6 +21,7 @@ _NAMERS = _HOUSEKEEPERS | frozenset(
     lightgbm matplotlib plotly altair bokeh openpyxl xlsxwriter sqlalchemy filelock jupyter_client IPython
     ipywidgets comm zmq tqdm rich loguru pydantic pydantic_core""".split()  # noqa: SIM905
 )
+_DRAW_INCIDENTALLY = RETRIES | {"multiprocessing", "joblib", "loky", "distributed", "tornado", "filelock"}
 
 
 def _drawer(frame: FrameType | None, call: str, quiet: frozenset[str] = _HOUSEKEEPERS) -> str | None:
@@ -30,8 +31,10 @@ def _drawer(frame: FrameType | None, call: str, quiet: frozenset[str] = _HOUSEKE
         code, module = at.f_code, str(at.f_globals.get("__name__"))
         package = module.partition(".")[0]
         if callers.is_users(code.co_filename):
-            line = code.co_filename, at.f_lineno
-            return None if line in every[-1].facts.judged else f"unseeded randomness ({call})"
+            # A SystemRandom is judged where it is made, and draws elsewhere.
+            judged = (code.co_filename, at.f_lineno) in every[-1].facts.judged
+            judged |= quiet is _NAMERS and call.startswith("random.") and bool(every[-1].facts.judged)
+            return None if judged else f"unseeded randomness ({call})"
         if callers.is_own(code.co_filename):
             if not module.startswith(
                 _HERE
@@ -70,14 +73,25 @@ def seed(name: str, original: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def draw(original: Any, /, *args: Any) -> Any:
     """A generator that has moved does not say who drew: the step, a library's retry, or another thread."""
-    caller = sys._getframe(2)
-    while caller.f_back and caller.f_globals.get("__name__") == "random":
-        caller = caller.f_back
-    waits = str(caller.f_globals.get("__name__")).partition(".")[0] in RETRIES
-    drawing = () if waits else listening()
-    for notes in tuple(entered):
-        notes.drawers.add(notes in drawing)
+    if undecided := [notes for notes in entered if True not in notes.drawers]:
+        drawing = () if _is_incidental(sys._getframe(2)) else listening()
+        for notes in undecided:
+            notes.drawers.add(notes in drawing)
     return original(*args)
+
+
+def _is_incidental(caller: FrameType) -> bool:
+    """Whether a library draws for a wait, for a name or as it is imported."""
+    frames = (
+        at for at in callers.outward(caller) if at.f_globals.get("__name__") not in ("random", __name__)
+    )
+    for depth, at in enumerate(frames):
+        filename, package = at.f_code.co_filename, str(at.f_globals.get("__name__")).partition(".")[0]
+        if callers.is_import(at) or (depth == 0 and package in _DRAW_INCIDENTALLY):
+            return True
+        if callers.is_users(filename) or (callers.is_own(filename) and depth):
+            break
+    return False
 
 
 class _Provisional(int):

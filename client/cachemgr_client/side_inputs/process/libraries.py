@@ -3,6 +3,7 @@
 import datetime
 import functools
 import itertools
+import re
 import sys
 import threading
 from typing import Any
@@ -13,7 +14,10 @@ from cachemgr_client.side_inputs.ambient.generators import SHARED, Shared
 from cachemgr_client.side_inputs.process import databases, entropy
 from cachemgr_client.side_inputs.process.notes import entered, listening, note_setting, note_untracked
 from cachemgr_client.side_inputs.process.taps import Tap, draw_swaps, swaps, tap_for_good, when_loaded
+from cachemgr_client.side_inputs.scan.rules import TIME_WORDS
 
+_FIRST_FEW = 16
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _lock = threading.RLock()
 _installed = False
 
@@ -92,6 +96,18 @@ def _record_reads(sections: dict[str, Any], prefix: str) -> None:
 
 def _pandas(_: Any) -> None:
     _record_reads(sys.modules["pandas._config.config"]._global_config, settings.PANDAS_OPTION)
+    tap_for_good(sys.modules.get("pandas.core.tools.datetimes"), "_convert_listlike_datetimes", _parses_times)
+
+
+def _parses_times(original: Any, values: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Text in the data can mean the present. The first few values show what kind of column it is."""
+    if listening() and getattr(getattr(values, "dtype", None), "kind", "O") in "OU":
+        texts = [each for each in itertools.islice(values, _FIRST_FEW) if isinstance(each, str)]
+        if word := next(iter(TIME_WORDS.intersection(texts)), None):
+            note_untracked(f'the clock (pandas.to_datetime("{word}"))')
+        elif not (args and args[0]) and not keywords.get("format") and any(map(_TIME_OF_DAY.match, texts)):
+            note_setting(ambient.TODAY)
+    return original(values, *args, **keywords)
 
 
 def _polars(polars: Any) -> None:

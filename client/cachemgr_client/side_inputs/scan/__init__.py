@@ -14,7 +14,7 @@ from typing import Any
 
 from cachemgr_client.declared import Declared
 from cachemgr_client.side_inputs.scan import rules
-from cachemgr_client.side_inputs.scan.installed import sources_in_libraries
+from cachemgr_client.side_inputs.scan.installed import sources_in_libraries, variables_in_libraries
 from cachemgr_client.side_inputs.scan.reach import Reach, reach_of
 from cachemgr_client.side_inputs.scan.rules import Source
 from cachemgr_client.side_inputs.threads import unobserved
@@ -62,6 +62,7 @@ def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> Co
         readings.update(f"the version of {package}" for package in rules.OPTIONAL_PACKAGES[word])
     may_set = tuple(name for name, package in rules.PRINTING if reach.names(package))
     readings.update(may_set if reach.words & rules.NAME_PRINT_OPTIONS else ())
+    readings.update(f"the variable {name}" for name in variables_in_libraries(reach))
     if kinds[rules.HASH] and sys.flags.hash_randomization and not _hash_seed_is_fixed():
         untracked |= kinds[rules.HASH]
     elif kinds[rules.HASH]:

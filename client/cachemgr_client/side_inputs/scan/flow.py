@@ -219,6 +219,8 @@ class Flow(LibraryCalls):
                 return heap.variable(vars(held), name)
             case Live(thing=held) if things.is_users_class(held) and (found := _definitions(held, name)):
                 return self._bound(found[0], None, thing)
+            case Container(size=0):  # the bar itself is there too
+                return NOTHING
             case Container() | Live() if isinstance(thing, Container) or is_container(thing):
                 if name in rules.CONTAINER_METHODS:
                     return one(Method(name, thing))

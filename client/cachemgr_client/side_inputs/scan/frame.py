@@ -11,7 +11,7 @@ import sys
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol
 
-from cachemgr_client.side_inputs.scan import things
+from cachemgr_client.side_inputs.scan import rules, things
 from cachemgr_client.side_inputs.scan.body import GOES_ELSEWHERE, Body
 from cachemgr_client.side_inputs.scan.heap import Heap
 from cachemgr_client.side_inputs.scan.values import (
@@ -181,6 +181,8 @@ class Frame:
             self._call(name, number)
         elif not (self._access(name) or self._collect(name, number) or self._arrange(name, number)):
             taken = self._pop(1 - self._effect())
+            if name == "COMPARE_OP" and self._step.argval not in ("==", "!="):
+                taken.append(Value(taint=_times_among(taken)))
             in_place = name == "BINARY_OP" and self._step.argrepr.endswith("=")
             self._push(self._heap.updated(*taken) if in_place else self._heap.combined(taken))
 
@@ -314,6 +316,12 @@ class Frame:
         if first is not NULL and second is not NULL:
             arguments = arguments.after(second)
         self._push(self._calls.call(second if first is NULL else first, arguments, self._site()))
+
+
+def _times_among(operands: list[Value]) -> Taint:
+    """To pandas, `frame.due < "now"` compares with the time."""
+    words = (word for word in rules.TIME_WORDS if Constant(word) in joined(operands).things)
+    return frozenset(rules.Source(rules.CLOCK, f'"{word}"') for word in words)
 
 
 def _arguments(given: list[Value], names: Sequence[str]) -> Arguments:

@@ -1,4 +1,4 @@
-"""Finds the functions of installed packages that return the time, as `company.timestamps.utc_now` might.
+"""What a step takes from installed packages that no rule covers: variables, and functions that return the time.
 
 Only the wall clock counts, and only where it flows into what the function returns: a library's timeouts and
 timers say nothing of its result. The search is short, and gives up quietly.
@@ -16,34 +16,46 @@ from cachemgr_client.side_inputs.scan.rules import Source
 
 _MAX_OBJECTS = 1000
 _MAX_VISITS = 5000
+_NUMBERS = (bool, int, float, type(None))
 _WORDS = frozenset({"now", "utcnow", "today", "time", "time_ns", "strftime", "localtime", "gmtime"})
 
 
 def sources_in_libraries(reach: Reach) -> dict[str, Source]:
     found = {}
-    for name, function in _functions(reach):
-        if source := _returned_by(function):
+    for name, thing in _named(reach):
+        function = thing.__func__ if type(thing) in (types.MethodType, classmethod, staticmethod) else thing
+        if type(function) is types.FunctionType and (source := _returned_by(function)):
             found[name] = source if source == rules.TODAY else Source(rules.CLOCK, name)
     return found
 
 
-def _functions(reach: Reach) -> Iterator[tuple[str, types.FunctionType]]:
+def variables_in_libraries(reach: Reach) -> list[str]:
+    """Those that a script may well change, such as a set of stop words or a limit."""
+    return [
+        name
+        for name, thing in _named(reach)
+        if "._" not in name
+        and (
+            type(thing) in (list, set, dict)
+            or (type(thing) in _NUMBERS and name.rpartition(".")[2].isupper())
+        )
+    ]
+
+
+def _named(reach: Reach) -> Iterator[tuple[str, Any]]:
+    """What the code may take from the installed modules and classes that it holds."""
     waiting = [(name, each) for each in reach.objects.values() if (name := things.library_name(each))]
     seen = set()
     while waiting:
         name, thing = waiting.pop()
-        package = name.partition(".")[0]
-        if package in sys.stdlib_module_names or package in rules.KNOWN or id(thing) in seen:
+        home = thing.__name__ if issubclass(type(thing), types.ModuleType) else name
+        if home.partition(".")[0] in sys.stdlib_module_names or home.startswith("cachemgr"):
             continue
-        function: Any = (
-            thing.__func__ if type(thing) in (types.MethodType, classmethod, staticmethod) else thing
-        )
-        if type(function) is types.FunctionType:
-            yield name, function
-        elif issubclass(type(thing), types.ModuleType | type):
+        yield name, thing
+        if issubclass(type(thing), types.ModuleType | type) and id(thing) not in seen:
             seen.add(id(thing))
             members = vars(thing)
-            waiting += ((f"{name}.{word}", members[word]) for word in reach.words & members.keys())
+            waiting += ((f"{name}.{word}", members[word]) for word in sorted(reach.words & members.keys()))
 
 
 @functools.lru_cache(maxsize=1024)

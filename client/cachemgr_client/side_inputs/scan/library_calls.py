@@ -99,7 +99,7 @@ class LibraryCalls:
             columns = [heap.combined(arguments.every[1:]), columns[0]]
         if name in ("builtins.enumerate", "builtins.zip"):
             columns = [heap.build(Container(site.key, len(columns)), columns)]
-        iterator = heap.build(Container(site.key), columns[:1] if shows else columns)
+        iterator = heap.build(Container(site.key, 0 if shows else None), columns[:1] if shows else columns)
         return iterator.join(one(Library(f"{name}()"))) if shows else iterator
 
     def _only_shows(self, name: str, arguments: Arguments) -> bool:

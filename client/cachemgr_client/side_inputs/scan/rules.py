@@ -148,10 +148,12 @@ PURE = re.compile(
     r"builtins\.(?!next|setattr|delattr|exec|eval|open|object)|json\.dumps|os\.path\."
     r"|(math|statistics|datetime|time|decimal|fractions|humanize|textwrap|uuid|numpy|pandas)\.[\w.]+$"
 )
+_PLAIN_KINDS = (str, int, float, datetime.datetime, datetime.timedelta)
 PURE_METHODS = frozenset(
-    name for kind in (str, int, float, datetime.datetime, datetime.timedelta) for name in dir(kind)
-) | frozenset("get items keys values copy decode mean sum min max round std item tolist".split())  # noqa: SIM905
-
+    """get items keys values copy decode mean sum min max round std item tolist floor ceil normalize
+    tz_convert tz_localize random uniform randint randrange integers choice gauss normal expovariate
+    exponential triangular""".split()  # noqa: SIM905
+).union(*map(dir, _PLAIN_KINDS))
 CONTEXT_METHODS = frozenset({"__enter__", "__exit__", "__aenter__", "__aexit__"})
 CONTAINER_METHODS = (
     frozenset(name for kind in (list, dict, set, deque) for name in dir(kind)) | CONTEXT_METHODS
@@ -175,6 +177,8 @@ SETTINGS = (
     ("Matplotlib's settings", "matplotlib"),
     ("Matplotlib's settings", "seaborn"),
     ("the types added to mimetypes", "mimetypes"),
+    ("PyYAML's constructors and representers", "yaml"),
+    ("Pillow's reading of truncated images", "PIL"),
     ("the first day of the week", "calendar"),
 )
 # Packages that these functions use if they are installed, and that their own library does not require.

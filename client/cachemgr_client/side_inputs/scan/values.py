@@ -55,7 +55,7 @@ class Container:
 
     site: Hashable
     size: int | None = None
-    """Of a tuple, whose elements are kept apart."""
+    """Of a tuple, whose elements are kept apart. 0 for what a progress bar passes on."""
 
 
 @dataclass(frozen=True)
