@@ -12,9 +12,10 @@ import threading
 import time
 import types
 
-# In a namespace of its own, or a fingerprint would take it for the script's patch, and count the offset.
-CLOCK = {"now": time.time, "later": 0.0}
-time.time = eval(compile("lambda: now() + later", os.__file__, "eval"), CLOCK)
+# A fingerprint follows a patch of `time.time`, but does not look into a lock.
+CLOCK = threading.Condition()
+CLOCK.later = 0.0
+time.time = lambda now=time.time: now() + CLOCK.later
 
 import cachemgr_client.cli  # noqa: E402
 import cachemgr_client.engines.process  # noqa: E402
@@ -24,7 +25,7 @@ from cachemgr_client.runner import dispatch  # noqa: E402
 
 def become(request):
     signal.alarm(150)
-    CLOCK["later"] = request["later"]
+    CLOCK.later = request["later"]
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["env"])

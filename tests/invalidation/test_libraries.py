@@ -35,7 +35,8 @@ VARIES = {
     "a comparison with now": Case("return (pd.Series(pd.to_datetime(['2020'])) < 'now').tolist()"),
     "a model's default": Case(
         "return str(Row().at)",
-        "import pydantic\nclass Row(pydantic.BaseModel):\n    at: float = pydantic.Field(default_factory=time.time)",
+        "import pydantic\nclass Row(pydantic.BaseModel):\n"
+        "    at: float = pydantic.Field(default_factory=time.time)",
     ),
     "a generator in a thread": Case(
         "return list(ThreadPoolExecutor(1).map(lambda seed: np.random.default_rng(seed).random(), [None]))",
@@ -118,8 +119,8 @@ PURE = {
         "from tqdm import tqdm",
     ),
     "a seeded fit in threads": Case(
-        f"return RandomForestClassifier(3, random_state=0, n_jobs=2).fit({POINTS}, [0, 0, 1]).score([[1]], [0])",
-        "from sklearn.ensemble import RandomForestClassifier",
+        f"return Forest(3, random_state=0, n_jobs=2).fit({POINTS}, [0, 0, 1]).score([[1]], [0])",
+        "from sklearn.ensemble import RandomForestClassifier as Forest",
     ),
     "jitter": Case(
         "return flaky([])",

@@ -1,4 +1,4 @@
-"""What a step takes from installed packages that no rule covers: variables, and functions that return the time.
+"""What a step takes from installed packages beyond the rules: variables, and functions that return the time.
 
 Only the wall clock counts, and only where it flows into what the function returns: a library's timeouts and
 timers say nothing of its result. The search is short, and gives up quietly.
