@@ -67,6 +67,17 @@ def test_reading_a_captured_frame_is_no_change_and_writing_is():
     assert taken.changed_state() == "table"
 
 
+def test_a_write_to_a_column_of_text_is_noticed():
+    table = frame()
+    taken = fingerprint(lambda: table)
+
+    table.loc[0, "text"] = "b"
+    assert taken.changed_state() == "table"
+
+    table.loc[0, "text"] = "a"
+    assert fingerprint(lambda: table).digest == taken.digest
+
+
 def validator(limit):
     class Row(pydantic.BaseModel):
         n: int = pydantic.Field(lt=limit)

@@ -50,6 +50,13 @@ class Node:
         self.scope = scope
 
 
+class Sealed:
+    """Stands in for a value whose token is already known."""
+
+    def __init__(self, token: Token) -> None:
+        self.token = token
+
+
 class Scope:
     """What the `cm.op` declarations on the way to a value say. Equal scopes are one object."""
 

@@ -1,13 +1,15 @@
 """NumPy and pandas values by their content. Neither is imported: a value's existence shows it is loaded."""
 
 import sys
+import weakref
 from typing import Any
 
 from blake3 import blake3
 
-from ..tokens import Node
+from ..tokens import Node, Sealed, seal
 
 _COPY_BYTES = 1 << 22
+_read_texts: dict[int, Sealed] = {}
 
 
 def array_node(array: Any) -> Node:
@@ -84,12 +86,25 @@ def _column(column: Any) -> Any:
     if isinstance(dtype, pandas.DatetimeTZDtype | pandas.PeriodDtype):
         return (str(dtype), values.asi8)
     if isinstance(dtype, pandas.StringDtype):
-        return (str(dtype), dtype.storage, values.to_numpy(dtype=object, na_value=None))
+        return (str(dtype), dtype.storage, _texts(values))
     if isinstance(
         values, pandas.arrays.IntegerArray | pandas.arrays.FloatingArray | pandas.arrays.BooleanArray
     ):
         return (str(dtype), values.isna(), values.to_numpy(dtype=dtype.numpy_dtype, na_value=0))
     return (str(dtype), values.to_numpy(dtype=object))
+
+
+def _texts(values: Any) -> Any:
+    """Arrow's strings cannot change, and a write replaces them, so each column is read once."""
+    held = getattr(values, "_pa_array", None)
+    if held is None:
+        return values.to_numpy(dtype=object, na_value=None)
+    if id(held) not in _read_texts:
+        node = array_node(values.to_numpy(dtype=object, na_value=None))
+        texts = (seal(("list", None), node.children[0]),)
+        _read_texts[id(held)] = Sealed((seal((node.tag, None), (texts, None)),))
+        weakref.finalize(held, _read_texts.pop, id(held), None)
+    return _read_texts[id(held)]
 
 
 def flags_of(value: Any) -> object:

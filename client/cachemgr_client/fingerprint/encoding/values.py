@@ -16,7 +16,7 @@ from ..loaders import holds_altered
 from ..modules import published_name
 from ..reach import Reach
 from ..rules.rule import Rule, nothing
-from ..tokens import MISSING, Node, Scope, Token, Unfingerprintable
+from ..tokens import MISSING, Node, Scope, Sealed, Token, Unfingerprintable
 from ..watch import Watch
 from . import arrays
 
@@ -66,6 +66,8 @@ def expand(value: Any, name: str, scope: Scope, watch: Watch | None, walk: Reach
         return Node("dict", [*value, *value.values()])
     if cls is Node:
         return value
+    if cls is Sealed:
+        return value.token
     if shared := process_global(value):
         return ("process", shared[0])
     kind = kind_of(cls)
