@@ -12,6 +12,7 @@ from cachemgr_estimator.units import parse_duration
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Retried = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], object]
 
 
 class OpKeywords(TypedDict, total=False):
@@ -25,6 +26,14 @@ class OpKeywords(TypedDict, total=False):
     keep: bool
     volatile: bool
     check: Callable[[], object] | None
+    per_record: bool | None
+    batch: int | None
+    concurrency: int | None
+    rate: str | float | None
+    retries: int | None
+    retry_on: Retried | None
+    timeout: float | str | None
+    max_calls: int | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,20 @@ class OpOptions:
     keep: bool = False
     volatile: bool = False
     check: Callable[[], object] | None = None
+    per_record: bool | None = None
+    batch: int | None = None
+    concurrency: int | None = None
+    rate: tuple[int, float] | None = None
+    """So many calls in so many seconds."""
+    retries: int | None = None
+    retry_on: Retried | None = None
+    timeout: float | None = None
+    max_calls: int | None = None
+
+    @property
+    def paces(self) -> bool:
+        """Whether it says how, how fast or how often the function is called."""
+        return bool(self.concurrency or self.rate or self.retries or self.timeout) or self.max_calls is not None
 
     @property
     def accepts_untracked(self) -> bool:
@@ -53,7 +76,7 @@ def parse_options(keywords: OpKeywords) -> OpOptions:
         raise InputError(f"unknown option {unknown[0]!r}: the options are {', '.join(known)}")
     for name in given.keys() & {"files", "env", "ignore"}:
         given[name] = _names(name, given[name])
-    for name in given.keys() & {"store", "keep", "volatile"}:
+    for name in given.keys() & {"store", "keep", "volatile", "per_record"}:
         if not isinstance(given[name], bool):
             raise InputError(f"{name} must be True or False, not {given[name]!r}")
     if not isinstance(given.get("name", ""), str):
@@ -62,14 +85,49 @@ def parse_options(keywords: OpKeywords) -> OpOptions:
         if not given.get("name"):
             raise InputError('version needs a name that is unique across the cache, such as "corpus.clean"')
         given["version"] = str(given["version"])
-    if "ttl" in given:
+    for name in given.keys() & {"ttl", "timeout", "rate"}:
         try:
-            given["ttl"] = parse_duration(given["ttl"])
+            given[name] = (_rate if name == "rate" else parse_duration)(given[name])
         except ValueError as error:
-            raise InputError(f"ttl: {error}") from None
+            raise InputError(f"{name}: {error}") from None
+    if given.get("timeout") == 0:
+        raise InputError("timeout must be more than 0")
+    for name in given.keys() & {"batch", "concurrency", "retries", "max_calls"}:
+        given[name] = whole_number(name, given[name], least=int(name in ("batch", "concurrency")))
+    if "retry_on" in given:
+        given["retry_on"] = _retried(given["retry_on"])
     if "check" in given and not callable(given["check"]):
         raise InputError(f"check must be a function, not {given['check']!r}")
     return OpOptions(**given)
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {value!r:.80}")
+    return int(value)
+
+
+def _rate(given: Any) -> tuple[int, float]:
+    """From `"500/min"`, `"20 per 10s"`, or a number of calls a second."""
+    calls, _, period = str(given).lower().replace(" per ", "/").partition("/")
+    period = period.strip() or "s"
+    try:
+        count, seconds = float(calls), parse_duration(period if period[0].isdigit() else f"1{period}")
+    except ValueError:
+        count = seconds = 0.0
+    if not (0 < count < float("inf") and seconds > 0):
+        raise ValueError(f'{given!r} is not a rate such as "500/min"')
+    whole = max(1, int(count))
+    return whole, seconds * whole / count
+
+
+def _retried(given: Any) -> Retried:
+    kinds = tuple(given) if isinstance(given, list | tuple | set) else (given,)
+    if all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        return kinds
+    if isinstance(given, type) or not callable(given):
+        raise InputError(f"retry_on takes exception classes, or a function of the exception, not {given!r}")
+    return given  # type: ignore[no-any-return]
 
 
 def _names(option: str, given: Any) -> tuple[str, ...]:
@@ -125,6 +183,20 @@ def op(function: Callable[..., Any] | None = None, /, **options: Unpack[OpKeywor
     keep: always stored and reused, never evicted.
     volatile: always run it, and what follows it.
     check: called before the job starts; it raises to stop the job.
+    per_record: overrides the choice to store its results record by record.
+    batch: the function takes a list of so many records, and returns a result for each.
+    concurrency: calls in flight, for the whole run.
+    rate: such as "500/min", for the whole run.
+    retries, retry_on: further tries after an exception, with backoff; and after which.
+    timeout: for one call.
+    max_calls: the run stops before it would make more.
+
+        @cm.op(keep=True, concurrency=16, rate="500/min", retries=5)
+        def label(text): ...
+
+        reviews.with_field("label", label, on="text")
+
+    It only declares: called directly, the function runs as it is. To cache such calls, use `cached`.
     """
     parsed = parse_options(options)
     if function is None:

@@ -9,16 +9,17 @@ from cachemgr.run_record import RunRecord
 if TYPE_CHECKING:
     from cachemgr_client.report import Report
 
-_latest: ContextVar[Callable[[], RunRecord] | None] = ContextVar("cachemgr_latest", default=None)
+Failures = Callable[[], list[tuple[str, str, str]]]
+_latest: ContextVar[tuple[Callable[[], RunRecord], Failures] | None] = ContextVar("cachemgr_latest", default=None)
 
 
-def set_latest(record: Callable[[], RunRecord]) -> None:
-    _latest.set(record)
+def set_latest(record: Callable[[], RunRecord], failures: Failures = list) -> None:
+    _latest.set((record, failures))
 
 
 def last_report() -> "Report | None":
     """The report of the latest run or call in this thread or task, or None before the first."""
     from cachemgr_client.report import Report
 
-    record = _latest.get()
-    return Report.of(record()) if record else None
+    latest = _latest.get()
+    return Report.of(latest[0](), latest[1]()) if latest else None

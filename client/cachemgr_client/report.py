@@ -1,16 +1,28 @@
 """What a run did, and what one would do."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from cachemgr.run_record import Reason, RunRecord
+from cachemgr.run_record import Reason, RunError, RunRecord, StepRecord
 from cachemgr_client.printable import printable
 from cachemgr_estimator.units import format_duration
 
 
+@dataclass(frozen=True)
+class Failure:
+    """A record that `on_error="skip"` left out."""
+
+    step: str
+    place: str
+    error: str
+
+
 @dataclass(frozen=True, repr=False)
-class _Account:
+class _Summary:
     job: str
+    steps: list[StepRecord]
+    """Each has a `name`, the records `computed` and `reused`, and its `seconds`."""
     splits_exact: int
     """Served whole."""
     splits_subset: int
@@ -25,52 +37,80 @@ class _Account:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `--json` prints it."""
-        return asdict(self)
+        steps = [vars(step) | {"inputs": list(step.inputs)} for step in self.steps]
+        return asdict(self) | {"steps": steps}
 
     def __repr__(self) -> str:
-        lines = [*self._headlines(), *map(_reason_line, self.reasons), *(f"  note: {a}" for a in self.advice)]
-        return "\n".join(map(printable, lines))
+        lines = [self._headline(), *self._step_lines(), *self._details(), *map(_reason_line, self.reasons)]
+        return "\n".join(map(printable, [*lines, *(f"  note: {each}" for each in self.advice)]))
 
-    def _headlines(self) -> list[str]:
+    def _headline(self) -> str:
         raise NotImplementedError
 
-    def _reused(self) -> str:
-        reused = self.splits_exact + self.splits_subset
-        return f"{self.job}: {reused} of {_splits(reused + self.splits_computed)}"
+    def _details(self) -> list[str]:
+        raise NotImplementedError
+
+    def _step_lines(self, computed: str = "computed") -> list[str]:
+        steps = [step for step in self.steps if step.computed or step.reused or step.kind != "union"]
+        if not any(step.computed or step.reused for step in steps):
+            # Such as a run that the first release recorded, or one served by its items.
+            reused, count = self.splits_exact + self.splits_subset, self.splits_computed
+            return [f"  {reused} of {_splits(reused + count)} reused"] if reused + count else []
+        rows = [(step.name, f"{step.computed:,}", f"{step.reused:,}") for step in steps]
+        name, done, reused = (max(map(len, column)) for column in zip(*rows, strict=True))
+        return [
+            f"  {row[0]:<{name}}  {row[1]:>{done}} {computed}  {row[2]:>{reused}} reused"
+            + (f"  {step.failed:,} skipped" if step.failed else "")
+            for row, step in zip(rows, steps, strict=True)
+        ]
 
 
 @dataclass(frozen=True, repr=False)
-class Report(_Account):
+class Report(_Summary):
     id: str
     status: str
     seconds: float
     saved_seconds: float
     """Compute time avoided, less the cache's own cost. It may be negative."""
     skipped_records: int
-    """Bad lines that `on_error="skip"` left out."""
+    """Bad lines that a reader's `on_error="skip"` left out."""
+    failed_records: int
+    """Records that a step's `on_error="skip"` left out."""
+    failures: list[Failure]
+    """The first 100 of those. History does not keep them."""
+    error: RunError | None
+    """Of a failed run: the exception's `type`, the `step` and the `place`."""
 
     @classmethod
-    def of(cls, record: RunRecord) -> "Report":
-        shared = {field.name: getattr(record, field.name) for field in fields(cls)}
-        adapted: dict[str, Any] = {"reasons": list(record.reasons), "advice": list(record.advice)}
+    def of(cls, record: RunRecord, failures: Sequence[tuple[str, str, str]] = ()) -> "Report":
+        shared = {field.name: getattr(record, field.name, None) for field in fields(cls)}
+        adapted: dict[str, Any] = {name: list(getattr(record, name)) for name in ("steps", "reasons", "advice")}
         adapted["input_bytes"] = record.input_bytes or 0
-        return cls(**shared | adapted)
+        adapted["failed_records"] = sum(step.failed for step in record.steps if step.inputs)
+        return cls(**shared | adapted | {"failures": [Failure(*each) for each in failures]})
 
-    def _headlines(self) -> list[str]:
+    def _headline(self) -> str:
         time = format_duration(self.seconds)
         if self.predicted_seconds is not None:
             time += f" (predicted {format_duration(self.predicted_seconds)})"
         verb = "saved" if self.saved_seconds >= 0 else "the cache cost"
-        parts = [f"{self._reused()} reused", time, f"{verb} {format_duration(abs(self.saved_seconds))}"]
+        parts = [f"{self.job}: {time}", f"{verb} {format_duration(abs(self.saved_seconds))}"]
         if self.skipped_records:
-            parts.append(
-                f"{self.skipped_records} bad {'line' if self.skipped_records == 1 else 'lines'} skipped"
-            )
-        return ["; ".join(parts if self.status == "succeeded" else [*parts, self.status])]
+            parts.append(f"{self.skipped_records} bad {'line' if self.skipped_records == 1 else 'lines'} skipped")
+        return "; ".join(parts if self.status == "succeeded" else [*parts, self.status])
+
+    def _details(self) -> list[str]:
+        lines = [f"  skipped: {_at(each.step, each.place)}: {each.error}" for each in self.failures[:3]]
+        if error := self.error:
+            where = f" in {_at(error.step, error.place)}" if error.step else ""
+            lines.append(f"  error: {error.type}{where}" + (f": {error.message[:200]}" if error.message else ""))
+        return lines
 
 
 @dataclass(frozen=True, repr=False)
-class Plan(_Account):
+class Plan(_Summary):
+    """In its `steps`, `computed` is at most."""
+
     uncached_seconds: float | None
     """The same run with an empty cache."""
     low: float | None
@@ -79,16 +119,23 @@ class Plan(_Account):
     basis: str
     """What the figures rest on."""
 
-    def _headlines(self) -> list[str]:
-        reused = f"{self._reused()} would be reused"
+    def _headline(self) -> str:
         if self.predicted_seconds is None or self.low is None or self.high is None:
-            return [f"{reused}; no time predicted: {self.basis}"]
+            return f"{self.job}: no time predicted: {self.basis}"
         interval = f"{format_duration(self.low)} to {format_duration(self.high)}"
-        parts = [reused, f"about {format_duration(self.predicted_seconds)} ({interval})"]
-        if self.uncached_seconds is not None:
-            parts.append(f"{format_duration(self.uncached_seconds)} uncached")
+        uncached = "" if self.uncached_seconds is None else f"; {format_duration(self.uncached_seconds)} uncached"
+        return f"{self.job}: about {format_duration(self.predicted_seconds)} ({interval}){uncached}"
+
+    def _step_lines(self, computed: str = "computed at most") -> list[str]:
+        return super()._step_lines(computed)
+
+    def _details(self) -> list[str]:
         phases = ", ".join(f"{name} {format_duration(time)}" for name, time in self.phases.items() if time)
-        return ["; ".join(parts), f"  phases: {phases}", f"  basis: {self.basis}"]
+        return [f"  phases: {phases}", f"  basis: {self.basis}"] if phases else []
+
+
+def _at(step: str, place: str) -> str:
+    return f"{step}, {'' if place.startswith('at ') else 'at '}{place}" if place else step
 
 
 def _splits(count: int) -> str:

@@ -11,6 +11,8 @@ from types import FrameType
 from typing import Any
 
 from cachemgr.errors import InputError
+from cachemgr_client.cores import usable_cores
+from cachemgr_client.limits import Clock, Limits
 from cachemgr_estimator.units import parse_duration, parse_size
 
 POLICIES = ("auto", "always", "refresh", "off")
@@ -20,7 +22,8 @@ _UNSET = object()
 @dataclass(frozen=True)
 class Settings:
     dir: str
-    workers: int
+    workers: int | None = None
+    """None for the usable cores, which only a run that computes needs to count."""
     server: str | None = None
     token: str | None = field(default=None, repr=False)
     job: str | None = None
@@ -31,6 +34,12 @@ class Settings:
     strict: bool = False
     allow_pickle: bool = False
     progress: bool | None = None
+    limits: Limits = field(default=Limits(), repr=False)
+    clock: Clock = field(default=Clock(), repr=False)
+
+    @property
+    def worker_count(self) -> int:
+        return self.workers or usable_cores()
 
 
 def _flag(value: Any) -> bool:
@@ -135,9 +144,10 @@ def configure(**settings: Any) -> Configured:
     The settings are dir, server, token, job, workers, engine, policy, max_size, ttl, strict,
     allow_pickle and progress. Each is also read from a variable CACHEMGR_<NAME>.
     """
+    for_tests = {name: settings.pop(name) for name in ("limits", "clock") if name in settings}
     if unknown := [name for name in settings if name not in _PARSERS]:
         raise InputError(f"unknown setting {unknown[0]!r}: the settings are {', '.join(_PARSERS)}")
-    changes = {name: _parse(name, value, name) for name, value in settings.items()}
+    changes = {name: _parse(name, value, name) for name, value in settings.items()} | for_tests
     return Configured(changes, for_good=not _opens_a_block(sys._getframe(1)))
 
 
@@ -148,7 +158,9 @@ def _opens_a_block(caller: FrameType) -> bool:
     """
     following = caller.f_code.co_code[caller.f_lasti + 2 :: 2]
     names = (opcode.opname[code] for code in following if opcode.opname[code] != "CACHE")
-    return next(names, "") == "BEFORE_WITH"
+    first = next(names, "")
+    # From Python 3.14 on, the manager is copied and its `__exit__` is loaded.
+    return first == "BEFORE_WITH" or (first == "COPY" and next(names, "") == "LOAD_SPECIAL")
 
 
 def chosen_settings() -> dict[str, Any]:
@@ -194,7 +206,4 @@ def _completed(chosen: dict[str, Any]) -> Settings:
         import platformdirs
 
         chosen["dir"] = platformdirs.user_cache_dir("cachemgr")
-    if chosen["workers"] is None:
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-        chosen["workers"] = len(usable)
     return Settings(**{name: value for name, value in chosen.items() if value is not None})

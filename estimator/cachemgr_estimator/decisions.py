@@ -1,7 +1,6 @@
 """Whether to reuse an item, to store one, and to start a pool."""
 
 import math
-from collections.abc import Mapping
 
 from cachemgr_estimator.figures import in_seconds
 
@@ -9,9 +8,8 @@ RESULT_CHANCE = 0.8
 """The chance that a final or combined output is wanted again: any append or late edit wants it."""
 STEP_CHANCE = 0.15
 """The same for a step in the middle, which only an edit of the next step wants."""
-INSTALMENT = 0.13
-"""The share of its uncached time that a run may spend on storing a step that pays only if it is reused."""
-_HABITUAL_EDITS = 4
+EDITED_CHANCE = 1.0
+"""The same for the step before the one that was just edited, so it is stored if a single reuse repays that."""
 
 
 def should_reuse(
@@ -28,25 +26,6 @@ def should_reuse(
 
 def should_store(chance: float, recompute_seconds: float, load_seconds: float, write_seconds: float) -> bool:
     return chance * (recompute_seconds - load_seconds) > write_seconds
-
-
-def instalment_step(chances: Mapping[int, float]) -> int:
-    """The one step that may be stored in instalments: before the most edited, or else the first."""
-    return max(1, max(chances, key=chances.__getitem__, default=1))
-
-
-def stores_in_instalments(chance: float, recompute_seconds: float, coding_seconds: float) -> bool:
-    """Whether a step is too dear to store at this chance, though a single reuse would repay it."""
-    costs = (recompute_seconds, coding_seconds, coding_seconds)
-    return should_store(1.0, *costs) and not should_store(chance, *costs)
-
-
-def step_chance(edits: float) -> float:
-    """The chance that a step's output is wanted again, given how often the next step was edited lately.
-
-    One or two edits barely move it, so a run that merely tries something is not slowed by a bet on more.
-    """
-    return RESULT_CHANCE - (RESULT_CHANCE - STEP_CHANCE) * math.pow(0.5, (edits / _HABITUAL_EDITS) ** 2)
 
 
 def should_pool(serial_seconds: float, tasks: int, workers: int, start_seconds: float) -> bool:

@@ -5,13 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cachemgr_estimator.decisions import (
-    INSTALMENT,
-    RESULT_CHANCE,
-    should_pool,
-    should_store,
-    stores_in_instalments,
-)
+from cachemgr_estimator.decisions import RESULT_CHANCE, should_pool, should_store
 from cachemgr_estimator.rates import Link, Rates
 from cachemgr_estimator.schedule import makespan
 
@@ -43,7 +37,6 @@ class Step(NamedTuple):
     store: bool | None = None
     """None where the costs decide."""
     chance: float = RESULT_CHANCE
-    instalments: bool = False
 
 
 @dataclass(frozen=True)
@@ -138,14 +131,8 @@ def _leaf_cost(steps: Sequence[Step], leaf: Leaf, disk: Link) -> tuple[float, fl
         running = work.seconds + is_last * encoding
         seconds, recompute = seconds + running, recompute + running
         write = disk.seconds(round(work.bytes_out)) + (not is_last) * encoding
-        share = float(
-            should_store(step.chance, recompute, write, write) if step.store is None else step.store
-        )
-        if step.store is None and step.instalments and stores_in_instalments(step.chance, recompute, write):
-            share = INSTALMENT * recompute / write
-        if share:
-            seconds, stored = seconds + share * write, stored + share * work.bytes_out
-            recompute = min(recompute, write) if share == 1 else 0.0
+        if should_store(step.chance, recompute, write, write) if step.store is None else step.store:
+            seconds, stored, recompute = seconds + write, stored + work.bytes_out, min(recompute, write)
     return seconds, stored
 
 

@@ -148,6 +148,8 @@ class Rates:
     sampled: bool = False
     changes: str | None = None
     """The captured variable that it changes, which confines it to one process."""
+    live: bool = False
+    """Its output cannot be encoded, and so cannot come back from a worker."""
 
     def after(self, work: Work) -> "Rates":
         """A run's figures replace a sample's, and are averaged with earlier runs'."""

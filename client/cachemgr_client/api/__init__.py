@@ -1,1 +1,1 @@
-"""What users call."""
+"""The public names: datasets and their actions, `cached`, `wrap` and `connect`."""

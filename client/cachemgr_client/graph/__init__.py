@@ -1,0 +1,1 @@
+"""A job as a graph: the operators, their compiled steps and stages, and every key."""

@@ -1,0 +1,134 @@
+"""How many records each step would be given at most, found without calling any of them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain as concatenated
+from typing import Any
+
+from cachemgr_client.data.answers import CHANGED, FAILED
+from cachemgr_client.data.metrics import Metrics
+from cachemgr_client.graph.kinds import Shape
+from cachemgr_client.graph.stages import Chain, Stage
+from cachemgr_client.graph.step import Step
+from cachemgr_client.operators import operator_class
+from cachemgr_client.operators.context import Tools
+from cachemgr_client.operators.narrow import SKIPPED
+from cachemgr_client.planning.resolve import Planner, Wanted
+from cachemgr_client.storage.results import load_result
+from cachemgr_client.storage.rows import RowTable
+from cachemgr_client.tasks import Modes
+from cachemgr_client.worker.calls import decoded
+
+# Past this much input, records are counted only where a step's calls depend on it.
+_COUNTED_BYTES = 32 * 1024**2
+
+
+class Counts:
+    """Records are known as far as stored rows lead. After that there is only a bound on their number."""
+
+    def __init__(self, planner: Planner, modes: Modes) -> None:
+        self._planner = planner
+        self._modes = modes
+        self._tools = Tools(planner.job.classes, planner.session.limits, lambda data: data)
+        self.computed = Counter[Step]()
+        self.reused = Counter[Step]()
+        self._missing: dict[Step, set[bytes]] = {}
+        self._seen: set[tuple[Chain, int]] = set()
+        self._read = Counter[str]()
+        self._outputs: dict[Stage, float] = {stage: result.records for stage, result in planner.plan.stored.items()}
+        for stage in planner.plan.needed:
+            self._outputs[stage] = self._stage(stage)
+
+    def _stage(self, stage: Stage) -> float:
+        """The most records in its result."""
+        step, records = stage.step, sum(map(self._chain, stage.chains))
+        if stage.inner and step:
+            self.computed[step] = round(min(self._outputs.get(stage.inner, 0), step.parameters["n"]))
+            return self.computed[step]
+        if step is None or stage.shape is Shape.APART or step.kind.name == "sort_by":
+            return records
+        # Each record that is computed may add a key to those of the last run.
+        rates = self._planner.rates.own(step)
+        if rates and not rates.sampled and rates.growth.records_in > 1:
+            records = min(records, rates.growth.records_out + self.computed[step])
+        return min(records, step.parameters.get("n", records))  # type: ignore[no-any-return]
+
+    def _chain(self, chain: Chain) -> float:
+        """The most records that reach its end."""
+        links = [link for link in reversed(list(chain.upward())) if link.step]
+        if chain not in self._planner.plan.chains:
+            return self._through(links, 0, [], self._outputs.get(chain.feed.stages[chain.feed.unmatched], 0))
+        total = 0.0
+        for wanted in self._planner.plan.chains[chain].frontier:
+            depth = wanted.finding.depth
+            if depth == chain.depth and wanted.finding.matches:
+                total += wanted.finding.matches[0].provenance.costs[chain.steps[-1].id].records
+                continue
+            records, unknown = self._input(chain, wanted)
+            if chain.feed.source and not depth:
+                depth = 1
+                self._add(links[0], wanted.node.first, len(records) + unknown)
+            total += self._through(links[depth:], wanted.node.first, records, unknown)
+        return total
+
+    def _input(self, chain: Chain, wanted: Wanted) -> tuple[list[Any], float]:
+        node, source, read = wanted.node, chain.feed.source, self._read
+        if wanted.finding.matches and (result := load_result(self._planner.session, wanted.finding.matches[0], Metrics())):
+            pieces = result.pieces
+        elif source is None:
+            pieces = list(node.pieces)
+        elif read["bytes"] > _COUNTED_BYTES and not self._has_rows(chain):
+            return [], node.size * read["records"] / read["bytes"]
+        else:
+            records = list(concatenated.from_iterable(b for split in node.splits for b in source.read(split, 4096)))
+            read.update(bytes=node.size, records=len(records))
+            return records, 0
+        if not self._has_rows(chain):
+            return [], sum(piece.records for piece in pieces)
+        return list(concatenated.from_iterable(self._tools.batches(pieces))), 0
+
+    def _has_rows(self, chain: Chain) -> bool:
+        return any(step.id in self._modes.by_row for step in chain.steps)
+
+    def _through(self, links: list[Chain], leaf: int, records: list[Any], unknown: float) -> float:
+        for link in links:
+            step, given = link.steps[-1], len(records) + unknown
+            if records and step.id in self._modes.by_row and self._planner.session.policy.has_table(step):
+                known = len(records)
+                records, misses, calls = self._look_up(step, records)
+                self._add(link, leaf, calls + unknown, known - calls)
+                unknown += misses
+            else:
+                self._add(link, leaf, given)
+                records, unknown = [], given
+            rates = self._planner.rates.known(step)
+            if step.kind.shape in (Shape.NARROW, Shape.JOIN) and step.kind.outputs[1] is None and rates:
+                unknown *= max(1.0, rates.work.records_out / rates.work.records_in)
+        return len(records) + unknown
+
+    def _add(self, link: Chain, leaf: int, computed: float, reused: int = 0) -> None:
+        if (link, leaf) not in self._seen:
+            self._seen.add((link, leaf))
+            self.computed[link.steps[-1]] += round(computed)
+            self.reused[link.steps[-1]] += reused
+
+    def _look_up(self, step: Step, records: list[Any]) -> tuple[list[Any], int, int]:
+        """The outputs of the records that have rows, how many have none, and how many calls those take."""
+        planner, operator = self._planner, operator_class(step)(step, self._tools)
+        keys = self._tools.rows.keys(operator.subjects(records))
+        table = RowTable(planner.session, planner.job.name, step)
+        rows = table.find([key or bytes(16) for key in keys], planner.validity, Metrics())
+        missing = self._missing.setdefault(step, set())
+        before, absent = len(missing), [key for key, row in zip(keys, rows, strict=True) if row is None]
+        missing.update(filter(None, absent))
+        held = any(objection.kind == "undeclared" for objection in table.objections)
+        calls = len(absent) if held else len(missing) - before + absent.count(None)
+
+        def values() -> Iterator[Any]:
+            for at, row in enumerate(rows):
+                value = SKIPPED if row is None or row.value[0] & FAILED else decoded(row.value, self._tools)
+                if row and row.value[0] & CHANGED:
+                    records[at], value = operator.restored(records[at], value[0]), value[1]
+                yield value
+
+        return operator.assemble(records, list(values())), len(absent), calls

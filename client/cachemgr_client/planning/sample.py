@@ -1,0 +1,125 @@
+"""Time the steps that were never measured, on a few leaves from all over the input.
+
+It happens in workers, side by side as in a run, and so the state that a function changes is a copy's.
+"""
+
+import math
+import random
+from dataclasses import replace
+from statistics import fmean
+
+from cachemgr.errors import CacheError
+from cachemgr_client.data.errors import WorkerLostError
+from cachemgr_client.engines.local.engine import LocalEngine
+from cachemgr_client.graph.step import Step
+from cachemgr_client.planning.modes import leaf_task
+from cachemgr_client.planning.resolve import ChainPlan, Planner, Wanted
+from cachemgr_client.storage.matcher import Finding
+from cachemgr_client.tasks import LeafTask, Modes, Outcome, SampleTask
+from cachemgr_client.worker.context import WorkerContext
+from cachemgr_client.worker.errors import unpack_error
+from cachemgr_client.worker.unit import run_unit
+from cachemgr_estimator.rates import Rates, Work
+
+_SHARE = 0.08
+_MOST_SAMPLERS = 8
+_LEAVES_EACH, _MOST_LEAVES_EACH = 4, 200
+_BYTES_EACH = 16 * 1024**2
+
+
+def take_sample(planner: Planner, context: WorkerContext, engine: LocalEngine) -> list[Step]:
+    """Returns the steps that it called."""
+    job, called = planner.job, list[Step]()
+    # What cannot be fingerprinted is a connection or the like, which a worker must not share.
+    unusable = job.from_on(step for step in job.steps if step.obstacle)
+    for plan in list(planner.plan.chains.values()):
+        later = job.from_on(plan.chain.steps[:1]) - unusable
+        unmeasured = [step for step in job.shown if step.id in later and planner.rates.own(step) is None]
+        wanted = {each.id for step in unmeasured for each in (*job.before(step), step)}
+        leaves = _cheapest_leaves(planner, plan) if any(step not in called for step in unmeasured) else []
+        if not leaves:
+            continue
+        matches = leaves[0][0].ends[plan.chain.id]
+        wanted -= {step.id for step in plan.chain.steps[: matches[0].depth if matches else 0]}
+        steps = [job.steps[id] for id in wanted]
+        whole_files = plan.chain.feed.source is not None and plan.chain.feed.source.whole_files
+        samplers = 1 if any(step.options.keep for step in steps) else engine.workers
+        tasks = [
+            SampleTask(leaves=chosen, share=share, wanted=frozenset(wanted), size=plan.root.extent, count=plan.root.count)
+            for chosen, share in _dealt(leaves, samplers, whole_files)
+        ]
+        outcomes = _run(context, engine, tasks, harmless=all(step.stateless for step in steps))
+        samples = [sample for outcome in outcomes for sample in _samples(planner, outcome)]
+        ids = sorted({id for sample in samples for id in sample})
+        planner.rates.adopt({id: _pooled([sample[id] for sample in samples if id in sample]) for id in ids})
+        called += (job.steps[id] for id in ids if id in wanted)
+    return called
+
+
+def _cheapest_leaves(planner: Planner, plan: ChainPlan) -> list[tuple[LeafTask, float]]:
+    """With their sizes, the leaves that items take furthest, so no stored step is paid for again."""
+    chain, findings = plan.chain, {each.node: each.finding for each in plan.frontier}
+    nodes = [node for node in plan.root.descendants() if node.is_leaf and node.size]
+    left = [node for node in nodes if node in findings and findings[node].depth < chain.depth] or nodes
+    starts = {
+        node: Finding([match for match in findings.get(node, Finding()).matches if match.depth < chain.depth][:1])
+        for node in left
+    }
+    if not (starts and chain.steps):
+        return []
+    unmeasured = [at for at, step in enumerate(chain.steps) if planner.rates.own(step) is None]
+    # The unmeasured step that the fewest items cover decides where the sample starts.
+    needed = next((at for at in unmeasured if at >= min(each.depth for each in starts.values())), chain.depth)
+    furthest = max(each.depth for each in starts.values() if each.depth <= needed)
+    chosen = [Wanted(node, finding) for node, finding in starts.items() if finding.depth == furthest]
+    return [(leaf_task(planner, Modes(), {chain: each}), each.node.extent) for each in chosen]
+
+
+def _dealt(leaves: list[tuple[LeafTask, float]], workers: int, whole_files: bool) -> list[tuple[list[LeafTask], float]]:
+    """Each sampler's leaves, and the share of their records to use."""
+    total, count = sum(size for _, size in leaves), math.ceil(_SHARE * len(leaves))
+    samplers = min(workers, _MOST_SAMPLERS)
+    if whole_files:
+        count = max(count, 3)
+        samplers = min(samplers, max(count // 2, 1))
+    else:
+        count = max(min(count, int(samplers * _BYTES_EACH * len(leaves) / total)), samplers * _LEAVES_EACH)
+    count = min(count, samplers * _MOST_LEAVES_EACH, len(leaves))
+    chosen = [leaves[(2 * at + 1) * len(leaves) // (2 * count)] for at in range(count)]
+    # Shuffled, so that a sampler that runs out of time has not seen only the start of the input.
+    random.Random(0).shuffle(chosen)
+    share = min(1.0, _SHARE * total / sum(size for _, size in chosen))
+    return [([leaf for leaf, _ in chosen[at::samplers]], share) for at in range(min(samplers, count))]
+
+
+def _run(context: WorkerContext, engine: LocalEngine, tasks: list[SampleTask], *, harmless: bool) -> list[Outcome]:
+    outcomes = []
+    try:
+        if not (harmless and len(tasks) == 1):
+            outcomes = [future.result() for future in [engine.submit([task], Modes()) for task in tasks]]
+    except WorkerLostError:
+        raise CacheError("a worker died on the sample: an operation crashes or runs out of memory") from None
+    finally:
+        engine.stop(kill=True)
+    if harmless and not any(outcome.replies or outcome.error for outcome in outcomes):
+        return [run_unit(context, [task], Modes()) for task in tasks]
+    return outcomes
+
+
+def _samples(planner: Planner, outcome: Outcome) -> list[dict[int, Rates]]:
+    if isinstance(outcome.error, bytes):
+        raise unpack_error(outcome.error, planner.job.classes)
+    if outcome.error is not None:
+        raise outcome.error
+    return [reply.sampled for reply in outcome.replies if reply.sampled]
+
+
+def _pooled(samples: list[Rates]) -> Rates:
+    work = Work()
+    for rates in samples:
+        work.add(rates.work)
+    return replace(
+        max(samples, key=lambda rates: (bool(rates.changes), rates.work.records_in)),
+        work=work,
+        setup_seconds=fmean(rates.setup_seconds for rates in samples),
+    )

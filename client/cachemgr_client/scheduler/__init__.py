@@ -1,0 +1,1 @@
+"""Turns a plan into tasks, and gets them run. An unchanged job never imports it."""

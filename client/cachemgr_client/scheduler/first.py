@@ -1,0 +1,69 @@
+"""The first records of a narrow stage, for a limit: a few at a time, in the driver, until there are enough."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from cachemgr_client.data.provenance import Cost, Provenance, Result
+from cachemgr_client.graph.stages import Chain
+from cachemgr_client.planning.modes import leaf_task
+from cachemgr_client.planning.resolve import Wanted
+from cachemgr_client.planning.run_log import outcome_of
+from cachemgr_client.scheduler.fills import Arrival, Fillers
+from cachemgr_client.scheduler.state import RunState
+from cachemgr_client.worker.leaf import LeafRun, Start
+from cachemgr_client.worker.passes import StepPass
+from cachemgr_client.worker.waiting import Waiting, answers_in
+
+
+async def first_of_leaf(state: RunState, fillers: Fillers, chain: Chain, wanted: Wanted, limit: int) -> Result:
+    """At least `limit` records, if the leaf has them. What a costly step answers is stored as rows."""
+    context, task = state.context, leaf_task(state.planner, state.modes, {chain: wanted})
+    task.inputs = list(map(state.dispatcher.engine.fetch, task.inputs))
+    state.changed_here |= any(step.obstacle for step in chain.steps)
+    outcome = context.begin(state.modes)
+    run = LeafRun(context, task, partial=True)
+    [start], end = run.starts, run.passes[chain]
+    spreads = any(step.kind.outputs[1] != 1 for step in chain.steps[start.top.chain.depth :])
+
+    def sparingly() -> Iterator[list[Any]]:
+        for batch in run.batches(start):
+            while batch:
+                size = 1 if spreads else limit - end.records_out
+                yield batch[:size]
+                batch = batch[size:]
+        yield []
+
+    for batch in sparingly():
+        run.push(start, batch, last=not batch)
+        while held := next((at for at in run.passes.values() if isinstance(at, StepPass) and at.held), None):
+            await _answer(state, fillers, run, start, held)
+            context.outcome = outcome  # fills may have run here meanwhile
+        if end.records_out >= limit:
+            break
+    if start.given and start.given.records:  # no saving is claimed for the records that were not wanted
+        share, given = start.top.records_out / start.given.records, start.given.provenance
+        costs = {id: Cost(c.seconds * share, round(c.records * share), round(c.failed * share)) for id, c in given.costs.items()}
+        start.given = replace(start.given, provenance=replace(given, costs=costs))
+    reply = run.finish()
+    context.end()
+    state.absorb(outcome, in_driver=True)
+    depth = reply.loaded[chain.id]
+    state.log.count(chain.feed, wanted.node, outcome_of(chain, depth), wanted.causes)
+    return reply.results[chain.id]
+
+
+async def _answer(state: RunState, fillers: Fillers, run: LeafRun, start: Start, at: StepPass) -> None:
+    assert at.held
+    (batch, last), at.held = at.held, None
+    answers = []
+    if batch:
+        arrival = Arrival(at.chain, run.task.splits, run.pause(start, at, Provenance()), state.loop.promise())
+        state.by_row(at.step)
+        await fillers.fill(at.step, [arrival])
+        packed, provenance = await arrival.answered
+        answers = answers_in(packed)
+        at.inherited.add(provenance)
+    at.answers, at.answered = iter(answers), True
+    run.push(start, batch, last=last, at=at)
+    at.answers, at.waiting = None, Waiting(state.context.tools)

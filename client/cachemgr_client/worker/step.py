@@ -1,0 +1,158 @@
+"""Observing a step's function while it runs. `Dataset`, `wrap` and `cached` all go through here."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any, Self
+
+from cachemgr.errors import CacheError
+from cachemgr.item import SideInput
+from cachemgr_client.data import notices
+from cachemgr_client.data.notices import Notice
+from cachemgr_client.data.provenance import Cost, Provenance, earliest
+from cachemgr_client.fingerprint import Fingerprint, fingerprint
+from cachemgr_client.graph.compile import Job
+from cachemgr_client.graph.step import Step
+from cachemgr_client.side_inputs.findings import Observed
+from cachemgr_client.side_inputs.observer import Observer, TaskObserver
+from cachemgr_client.side_inputs.process import CodeFacts, ProcessWatch, is_variation, scan_code
+from cachemgr_client.storage.session import Session
+
+Notify = Callable[[Notice], None]
+
+
+class StepSetup:
+    """What observing one step needs, worked out once in each process."""
+
+    def __init__(self, job: Job, step: Step, session: Session, differs: bool = False) -> None:
+        """A worker's step `differs` if its fingerprint is not the driver's."""
+        self.step = step
+        self.session = session
+        self.differs = differs
+        self.observes = step.function is not None and session.policy.caches
+        self._job = job
+
+    @cached_property
+    def facts(self) -> CodeFacts:
+        """A record's methods may read the clock as well as the function can."""
+        classes = [kind for found in self.reached[:-1] for kind in found.classes.values()]
+        return scan_code(self.step.function, accepted=self.step.accepts_untracked, given=classes)
+
+    @cached_property
+    def reached(self) -> list[Fingerprint]:
+        """A record may be an earlier step's object, whose methods reach what that step does."""
+        earlier = (each.fingerprint for each in self._job.before(self.step))
+        own = [self.step.fingerprint] if self.step.fingerprint else []
+        return [*(found for found in earlier if found and found.defines_methods), *own]
+
+    @cached_property
+    def vouched_for(self) -> bool:
+        """Whether a plain function that it calls has a `version`. Nobody can tell whose call goes out."""
+        return any(options.version is not None for options in self.step.declared)
+
+
+class Observation:
+    """Entered around each stretch of a step's function, for one task or one call."""
+
+    def __init__(
+        self,
+        setup: StepSetup,
+        notify: Notify,
+        declared: Iterable[SideInput] = (),
+        *,
+        exempt: Iterable[str] = (),
+        given: Sequence[Any] = (),
+        per_record: bool = False,
+        in_task: bool = False,
+    ) -> None:
+        """`exempt` are paths whose content is in the key, and `given` are arguments that hold code."""
+        self._setup = setup
+        self._step = step = setup.step
+        self._notify = notify
+        self._declared = frozenset(declared)
+        self._born = setup.session.clock.now()
+        self._entered = False
+        self._refusal: CacheError | None = None
+        self.effects: Any = None
+        """What it did to the process, which a hit of a call must do as well."""
+        self.draws = False
+        """It went on from where a shared generator stood, so each leaf depends on those before it."""
+        self._observer: Observer | None = None
+        if setup.observes:
+            reached = [*setup.reached, *([fingerprint(partial(tuple, given))] if given else [])]
+            self._facts = scan_code(step.function, accepted=step.accepts_untracked, given=given) if given else setup.facts
+            self._observer = (TaskObserver if in_task else Observer)(
+                {id(memo): memo for found in reached for memo in found.memos}.values(),
+                exempt,
+                setup.session.memo,
+                {code: keeps for found in reached for code, keeps in found.holders.items()},
+                on_untracked=None if setup.vouched_for else self._untracked,
+                ignore=[name for options in step.declared for name in options.ignore],
+                accepts=step.accepts_untracked,
+                per_record=per_record,
+            )
+            self._process = ProcessWatch(self._facts)
+
+    def __enter__(self) -> Self:
+        if self._observer:
+            if not self._entered:
+                self._entered = True
+                for what in self._facts.untracked:
+                    self._untracked(what)
+            self._observer.__enter__()
+            self._process.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        if self._observer:
+            try:
+                self._process.__exit__(*error)
+            finally:
+                self._observer.__exit__(*error)
+            if self._refusal:  # a client library wraps it, and the function may have caught that
+                raise self._refusal from None
+
+    def _untracked(self, what: str) -> None:
+        step = self._step
+        if not (step.accepts_untracked or step.always_runs):
+            try:
+                self._notify(notices.held(step.label, what, "cm.op" if step.kind.name != "cached" else "cm.cached"))
+            except CacheError as refusal:
+                self._refusal = refusal
+                raise
+
+    def end_record(self) -> Observed | None:
+        """What the call that has just ended read for itself alone."""
+        return self._observer.end_record() if self._observer else None
+
+    def provenance(self, cost: Cost | None = None) -> Provenance:
+        """What running the step has added to a result's provenance."""
+        step, provenance = self._step, Provenance(side_inputs=self._declared, born=self._born)
+        if cost is not None:
+            provenance.costs[step.id] = cost
+        if step.options.ttl is not None:
+            provenance.expires = self._born + step.options.ttl
+        if self._setup.differs:
+            self.taint(provenance, "a worker's Python, packages or code differ from the driver's", warns=True)
+        if self._observer and self._entered:
+            observed, used = self._observer.finish(), self._process.finish()
+            provenance.side_inputs |= frozenset((*observed.side_inputs, *used.side_inputs))
+            provenance.expires = earliest(provenance.expires, observed.expires)
+            self.effects, self.draws = used.effects, bool(used.draws and used.effects)
+            vouched = self._setup.vouched_for and not step.accepts_untracked
+            untracked = {*(() if vouched else observed.untracked), *used.untracked, *self._facts.untracked}
+            provenance.untracked = frozenset((step.id, what) for what in untracked)
+            if untracked:  # or a `keep` that is added tomorrow would not find it
+                provenance.side_inputs = frozenset(s for s in provenance.side_inputs if not is_variation(s))
+            for what in sorted(untracked):
+                self._untracked(what)
+            if why := why_unstorable(observed) or (used.unstable and f"{used.unstable} changed while it ran"):
+                self.taint(provenance, why)
+        return provenance
+
+    def taint(self, provenance: Provenance, why: str, *, warns: bool = False) -> None:
+        provenance.tainted = True
+        self._notify(notices.not_stored(self._step.label, why, warns=warns))
+
+
+def why_unstorable(observed: Observed) -> str | None:
+    return f"{observed.unstable} changed while it ran" if observed.unstable else observed.unstorable
