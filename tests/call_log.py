@@ -1,6 +1,7 @@
 """Counting calls outside the product, in any thread or process of this host: a function appends to a file."""
 
 import os
+import time
 from collections import Counter
 from dataclasses import dataclass
 
@@ -21,6 +22,14 @@ class CallLog:
             return function(*arguments)
 
         return counted
+
+    def costly(self, name, function, seconds=0.001):
+        def costly(*arguments):
+            self.note(name)
+            time.sleep(seconds)
+            return function(*arguments)
+
+        return costly
 
     def peek(self):
         with open(self.path, "a+", encoding="utf-8") as file:

@@ -1,11 +1,14 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 
 from call_log import CallLog
 from logs import SLOW_JOB, with_log_job
 from marks import count_marks
+from paid_service import PaidService
 from projects import Project
+from tables import Table, reviews_rows
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +44,31 @@ def calls(capfd):
 @pytest.fixture
 def log(tmp_path):
     return CallLog(str(tmp_path / "calls.log"))
+
+
+@pytest.fixture
+def reviews(project):
+    """300 rows in one split, each with a text of its own."""
+    return Table(project.folder / "reviews.jsonl", reviews_rows(300))
+
+
+@pytest.fixture(scope="session")
+def paid_service(tmp_path_factory):
+    with PaidService(tmp_path_factory.mktemp("paid")) as service:
+        yield service
+
+
+@pytest.fixture
+def account(paid_service):
+    return paid_service.new_account()
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    from clusters import Cluster
+
+    with ExitStack() as stack:
+        yield Cluster(tmp_path_factory.mktemp("cluster"), stack)
 
 
 def pytest_addoption(parser):

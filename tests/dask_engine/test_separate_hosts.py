@@ -1,53 +1,17 @@
 """A real scheduler, two worker processes with caches of their own, and a server."""
 
-import json
-import os
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
-from distributed import Client
 
 from cachemgr.embedded import open_embedded
+from clusters import Cluster
 from logs import LINES, SLOW_JOB, log_lines, top_errors, with_log_job
 from projects import finish
-from servers import Server, wait_until
+from servers import wait_until
 
 # The workers have another directory, and no `rules`.
 JOB = "    import rules\n" + SLOW_JOB.replace(">= 400", ">= rules.LEAST").replace("size=1000", "size=3000")
-
-
-class Cluster:
-    def __init__(self, folder, stack):
-        self.folder, self._stack = folder, stack
-        self.server = stack.enter_context(Server(folder / "served"))
-        found = folder / "scheduler.json"
-        self._start("scheduler", "scheduler", "--port=0", f"--scheduler-file={found}")
-        wait_until(lambda: found.exists() and found.read_text().endswith("}"))
-        self.address = json.loads(found.read_text())["address"]
-        self.workers = [
-            self._start(name, "worker", self.address, "--no-nanny", "--nthreads=1") for name in "ab"
-        ]
-        with Client(self.address, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=120)
-        self.settings = {"engine": self.address, "server": self.server.url, "policy": "always"}
-
-    def _start(self, name, *arguments):
-        loopback = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
-        with open(self.folder / f"{name}.log", "w") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "dask", *arguments, *loopback],
-                cwd=self.folder,
-                env=os.environ | {"CACHEMGR_DIR": str(self.folder / name)},
-                stderr=log,
-            )
-        self._stack.callback(process.wait)
-        self._stack.callback(process.kill)
-        return process
-
-    def calls(self, name, workers="ab"):
-        return sum((self.folder / f"{worker}.log").read_text().count(f"<<{name}>>") for worker in workers)
 
 
 @pytest.fixture
