@@ -9,8 +9,9 @@ import matplotlib.pyplot as plt
 TITLES = {
     "log": "200 MB access log: parse, filter, count, top 10",
     "words": "100 MB of text: word count, top 10",
+    "app": "200 MB application log: sum by tenant, top 10",
 }
-PEERS = ["dask.bag", "loop", "Pool", "joblib per chunk, 1% appended", "joblib, unchanged"]
+PEERS = ["dask.bag", "loop", "Pool", "DuckDB", "joblib per chunk, 1% appended", "joblib, unchanged"]
 OURS = ["cold", "line inserted", "1% appended", "unchanged"]
 
 
@@ -20,11 +21,12 @@ def main() -> None:
     parser.add_argument("picture", type=Path)
     options = parser.parse_args()
     reruns = json.loads(options.medians.read_text())["reruns"]
-    figure, plots = plt.subplots(1, len(reruns), figsize=(11, 3.6), sharey=True, layout="constrained")
-    labels = [*PEERS, *(f"cachemgr, {name}" for name in OURS)]
+    figure, plots = plt.subplots(1, len(reruns), figsize=(14, 3.8), sharey=True, layout="constrained")
+    peers = [name for name in PEERS if all(name in seconds for seconds in reruns.values())]
+    labels = [*peers, *(f"cachemgr, {name}" for name in OURS)]
     for plot, (job, seconds) in zip(plots, reruns.items(), strict=True):
-        colours = ["#9aa5b1"] * len(PEERS) + ["#1f6feb"] * len(OURS)
-        bars = plot.barh(labels, [seconds[name] for name in PEERS + OURS], color=colours)
+        colours = ["#9aa5b1"] * len(peers) + ["#1f6feb"] * len(OURS)
+        bars = plot.barh(labels, [seconds[name] for name in peers + OURS], color=colours)
         plot.bar_label(bars, fmt="%.2f", padding=3)
         plot.set_title(TITLES[job], fontsize=10, loc="left")
         plot.set_xlabel("seconds, whole process")

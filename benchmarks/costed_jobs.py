@@ -9,6 +9,7 @@ import sys
 import time
 from datetime import datetime
 from itertools import pairwise
+from statistics import median
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -58,6 +59,24 @@ def pairs_of_words(line):
     return [(word, len(following)) for word, following in pairwise(line.split())]
 
 
+def costly_record(line):
+    """About a millisecond, so that it is stored record by record."""
+    return hashlib.pbkdf2_hmac("sha256", line.encode(), b"salt", 4000).hex()[:2]
+
+
+def sizes_by_client(lines):
+    pairs = lines.map(cheap_parse).map(lambda request: (request["client"][:9], request["size"]))
+    return pairs.group_by_key().map(lambda group: (group[0], median(group[1])))
+
+
+def bytes_by_owner(lines):
+    pages = cm.from_items(
+        {"path": f"/section{n % 50}/page-{n}.html", "owner": n % 300} for n in range(20_000)
+    )
+    owned = lines.map(cheap_parse).join(pages, on="path")
+    return owned.map(lambda request: (request["owner"], request["size"])).reduce_by_key(lambda a, b: a + b)
+
+
 JOBS = {
     "cheap parse": ("log", lambda lines, least: over(lines.map(cheap_parse), least)),
     "plain split": ("log", lambda lines, least: over(lines.map(split_fields), least)),
@@ -72,6 +91,9 @@ JOBS = {
         lambda lines, _: lines.flat_map(pairs_of_words).reduce_by_key(lambda a, b: a + b),
     ),
     "records out": ("log", lambda lines, _: lines.map(costly_parse).filter(lambda r: r["status"] >= 400)),
+    "costly records": ("log", lambda lines, _: lines.map(costly_record).count_by_value()),
+    "group-by": ("log", lambda lines, _: sizes_by_client(lines)),
+    "join": ("log", lambda lines, _: bytes_by_owner(lines)),
 }
 """The kind of input, and the job given the input's lines and a threshold to edit."""
 

@@ -15,7 +15,7 @@ import redis
 from distributed import LocalCluster
 
 import inputs
-from processes import timed
+from processes import judge, timed
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from servers import Redis, Server
@@ -67,15 +67,18 @@ def measure(splits: int, folder: Path) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a tenth of the splits")
-    results = []
-    for splits in (50, 400) if parser.parse_args().quick else (500, 4000):
+    parser.add_argument("--splits", type=int, nargs=2, default=[500, 4000], metavar=("FEW", "MANY"))
+    options, results = parser.parse_args(), []
+    for splits in (50, 400) if options.quick else options.splits:
         with tempfile.TemporaryDirectory(prefix="cachemgr-bench-") as folder:
             results.append(measure(splits, Path(folder)))
     few, many = results
     print(f"{'':32}{'few':>12}{'many':>12}{'per split':>12}{'10 TB':>12}")
-    for name in few:
-        slope = (many[name] - few[name]) / (many["splits"] - few["splits"])
+    slopes = {name: (many[name] - few[name]) / (many["splits"] - few["splits"]) for name in few}
+    for name, slope in slopes.items():
         print(f"{name:32}{few[name]:12.4g}{many[name]:12.4g}{slope:12.3g}{slope * SPLITS_IN_10_TB:12.3g}")
+    judge("the driver's milliseconds for each split", 1000 * slopes["driver CPU seconds, cold"], most=1.5)
+    judge("the scheduler's milliseconds for each split", 1000 * slopes["scheduler CPU seconds"], most=1.5)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,14 @@
-"""Seeded inputs: a combined-format access log, Zipf text, and lines whose keys are all distinct."""
+"""Seeded inputs: a combined-format access log, Zipf text, an application's log, and all-distinct keys."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-PATHS, WORDS = 20_000, 100_000
+PATHS, WORDS, TENANTS = 20_000, 100_000, 15_000
 _BLOCK_LINES = 20_000
 _STATUSES = [200] * 15 + [301, 304, 403, 404, 500]
+_LEVELS = ["INFO"] * 5 + ["DEBUG", "WARN", "ERROR"]
 _AGENTS = [
     "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/120.0 Safari/537.36",
     "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:121.0) Gecko/20100101 Firefox/121.0",
@@ -49,6 +50,22 @@ def _words(rng: np.random.Generator) -> Iterator[str]:
         yield "".join(" ".join(row) + "\n" for row in rows)
 
 
+def _app(rng: np.random.Generator) -> Iterator[str]:
+    moment = 0
+    while True:
+        tenants = _zipf(rng, TENANTS, _BLOCK_LINES).tolist()
+        lines = []
+        for tenant, n in zip(tenants, rng.integers(2**48, size=_BLOCK_LINES).tolist(), strict=True):
+            moment += n % 50
+            hour, minute, second = moment // 3_600_000 % 24, moment // 60_000 % 60, moment % 60_000 / 1000
+            lines.append(
+                f"2024-05-01T{hour:02}:{minute:02}:{second:06.3f}Z {_LEVELS[n >> 8 & 7]} "
+                f"worker-{n >> 12 & 15} tenant-{tenant} {n % 1999}ms "
+                f"request {n:012x} finished after {n >> 16 & 7} queries\n"
+            )
+        yield "".join(lines)
+
+
 def _distinct(rng: np.random.Generator) -> Iterator[str]:
     while True:
         keys = rng.bytes(48 * _BLOCK_LINES).hex()
@@ -57,7 +74,8 @@ def _distinct(rng: np.random.Generator) -> Iterator[str]:
 
 def blocks(kind: str, size: int, seed: int = 1) -> Iterator[bytes]:
     """Whole lines, `size` bytes in all or a little less."""
-    for text in {"log": _log, "words": _words, "distinct": _distinct}[kind](np.random.default_rng(seed)):
+    kinds = {"log": _log, "words": _words, "app": _app, "distinct": _distinct}
+    for text in kinds[kind](np.random.default_rng(seed)):
         block = text.encode()
         if len(block) >= size:
             yield block[: block.rfind(b"\n", 0, size) + 1]

@@ -3,19 +3,16 @@
 import argparse
 import importlib.util
 import json
-import os
 import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import inputs
-from processes import Figures, Timed, timed
+from processes import Figures, Timed, settle, timed
 
 CONTENDERS = Path(__file__).parent / "contenders"
-SIZES = {"log": 200 * 10**6, "words": 100 * 10**6}
-_SETTLED_SECONDS = 2.1
+SIZES = {"log": 200 * 10**6, "words": 100 * 10**6, "app": 200 * 10**6}
 
 
 class Race:
@@ -64,6 +61,7 @@ def reruns(race: Race, rounds: int, slow_peers: bool) -> None:
         race.time("cold", "ours", path, "base")
         race.time("unchanged", "ours", path, "base")
         race.time("joblib, unchanged", "joblib_whole", base, "base")
+        race.time("DuckDB", "sql", path, "base")
         if slow_peers:
             race.time("dask.bag", "bag", path, "base")
         if slow_peers and importlib.util.find_spec("pyspark") and shutil.which("java"):
@@ -82,14 +80,15 @@ def reruns(race: Race, rounds: int, slow_peers: bool) -> None:
         race.time("line inserted", "ours", path, "inserted")
     figures = race.figures
     figures.print(f"{race.job}, {race.size / 1e6:.0f} MB, seconds")
-    figures.compare("cold", "Pool", most=1.25)
+    figures.compare("cold", "Pool", most=1.15)
     if slow_peers:
         figures.compare("cold", "dask.bag", most=1)
-    figures.compare("loop", "unchanged", least=15)
-    figures.compare("joblib, unchanged", "unchanged", least=2)
-    figures.compare("loop", "1% appended", least=4)
+    figures.compare("loop", "unchanged", least=25)
+    figures.compare("joblib, unchanged", "unchanged", least=2.5)
+    figures.compare("loop", "1% appended", least=7)
+    figures.compare("1% appended", "DuckDB", most=1)
     figures.compare("joblib per chunk, 1% appended", "1% appended", least=2)
-    figures.compare("loop", "line inserted", least=3)
+    figures.compare("loop", "line inserted", least=5)
     figures.compare("loop", "touched", least=6)
     figures.compare("loop", "copied", least=6)
 
@@ -134,12 +133,6 @@ def start_up(rounds: int) -> None:
     figures.compare("cachemgr --help", "import dask.distributed", most=0.4)
 
 
-def settle() -> None:
-    """No write-back runs beside a timing, and a file is old enough for its scan to be remembered."""
-    os.sync()
-    time.sleep(_SETTLED_SECONDS)
-
-
 PARTS = {"reruns": reruns, "scale": scale, "files": files}
 
 
@@ -148,6 +141,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=[*PARTS, "start-up"], default=[*PARTS, "start-up"])
     parser.add_argument("--jobs", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scale", type=float, default=1, help="of the input's size")
     parser.add_argument("--quick", action="store_true", help="a twentieth of the input, and one round")
     parser.add_argument("--no-slow-peers", action="store_true", help="leave out dask.bag and PySpark")
     parser.add_argument("--json", type=Path, help="write the medians to this file, for chart.py")
@@ -156,7 +150,7 @@ def main() -> None:
     for part in (part for part in options.parts if part in PARTS):
         for job in options.jobs:
             with tempfile.TemporaryDirectory(prefix="cachemgr-bench-") as folder:
-                race = Race(job, SIZES[job] // (20 if options.quick else 1), Path(folder))
+                race = Race(job, int(SIZES[job] * (0.05 if options.quick else options.scale)), Path(folder))
                 PARTS[part](race, rounds, not options.no_slow_peers)
                 medians.setdefault(part, {})[job] = race.figures.medians()
     if "start-up" in options.parts:

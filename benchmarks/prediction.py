@@ -12,14 +12,14 @@ from cachemgr.embedded import open_embedded
 from cachemgr.upkeep import Selection
 from cachemgr_estimator import mape, signed_error
 
-JOBS = ("cheap parse", "word count", "sums by key", "records out")
+JOBS = ("cheap parse", "word count", "sums by key", "records out", "costly records", "group-by", "join")
 TARGETS = {"sample": 12.0, "history": 8.5}
-TRIAL_BYTES = 8 * 10**6
+TRIAL_BYTES = defaultdict(lambda: 8 * 10**6, {"costly records": 200_000})
 
 
 def sized_inputs(job, folder, seconds):
     """Two files that each take about so long here, and a split size that makes 24 splits of each."""
-    kind, size = costed_jobs.JOBS[job][0], TRIAL_BYTES
+    kind, size = costed_jobs.JOBS[job][0], TRIAL_BYTES[job]
     # Twice, since the first trial is mostly start-up.
     for _ in range(2):
         trial = inputs.write(folder / "trial", kind, size)

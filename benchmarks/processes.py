@@ -1,6 +1,8 @@
 """Time whole processes, and set the ratios of their medians beside their targets."""
 
+import ctypes
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,8 @@ from statistics import median
 import psutil
 
 _SAMPLE_SECONDS = 0.1
+_SETTLED_SECONDS = 2.1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,15 @@ class Timed:
     """Resident memory, summed over the process and its children. 0 unless it was watched."""
 
 
-def timed(*arguments: object, cache: Path | None = None, watch_memory: bool = False) -> Timed:
+def timed(
+    *arguments: object, cache: Path | None = None, watch_memory: bool = False, python: str = sys.executable
+) -> Timed:
     """Run Python with these arguments, and with no setting of cachemgr but its directory."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("CACHEMGR_")}
     variables |= {"CACHEMGR_DIR": str(cache)} if cache else {}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began, peak = time.perf_counter(), 0
-        command = [sys.executable, *map(str, arguments)]
+        command = [python, *map(str, arguments)]
         process = subprocess.Popen(command, stdout=output, stderr=errors, env=variables)
         while watch_memory and process.poll() is None:
             with suppress(psutil.Error):
@@ -44,6 +50,30 @@ def timed(*arguments: object, cache: Path | None = None, watch_memory: bool = Fa
         if process.returncode:
             raise SystemExit(f"{command} failed:\n{errors.read()}")
         return Timed(seconds, output.read(), peak)
+
+
+def processor_timed(*arguments: object, cache: Path | None = None) -> tuple[float, Timed]:
+    """With the processor time of all that it started. For Linux, in a process that has no other children."""
+    # A JVM or a worker that outlives its parent is handed to this process, and so is counted.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    finished = timed(*arguments, cache=cache)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, finished
+
+
+def settle() -> None:
+    """No write-back runs beside a timing, and a file is old enough for its scan to be remembered."""
+    os.sync()
+    time.sleep(_SETTLED_SECONDS)
+
+
+def agree(name: str, answer: object, expected: object) -> None:
+    if answer != expected:
+        raise SystemExit(f"{name} gave {answer}, and not {expected}")
 
 
 class Figures:
@@ -67,7 +97,10 @@ class Figures:
         self, above: str, below: str, *, least: float | None = None, most: float | None = None
     ) -> None:
         medians = self.medians()
-        ratio = medians[above] / medians[below]
-        met = (least is None or ratio >= least) and (most is None or ratio <= most)
-        target = f"at most {most}" if least is None else f"at least {least}"
-        print(f"  {f'{above} / {below}':66}{ratio:7.2f}  {target}: {'met' if met else 'MISSED'}", flush=True)
+        judge(f"{above} / {below}", medians[above] / medians[below], least=least, most=most)
+
+
+def judge(name: str, figure: float, *, least: float | None = None, most: float | None = None) -> None:
+    met = (least is None or figure >= least) and (most is None or figure <= most)
+    target = f"at most {most}" if least is None else f"at least {least}"
+    print(f"  {name:66}{figure:7.2f}  {target}: {'met' if met else 'MISSED'}", flush=True)

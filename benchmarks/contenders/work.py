@@ -1,8 +1,8 @@
-"""The two jobs' own functions, which every contender shares. Each is run as `NAME.py JOB PATH`."""
+"""The three jobs' own functions, which every contender shares. Each is run as `NAME.py JOB PATH`."""
 
 import heapq
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 REQUEST = re.compile(
     r'(?P<host>\S+) \S+ \S+ \[(?P<time>[^\]]+)\] "(?P<method>\S+) (?P<path>\S+) [^"]*" '
@@ -23,6 +23,11 @@ def path_of(request):
     return request["path"]
 
 
+def duration(line):
+    _, _, _, tenant, spent, _ = line.split(" ", 5)
+    return tenant, int(spent[:-2])
+
+
 def rank(pair):
     return pair[1], pair[0]
 
@@ -30,6 +35,11 @@ def rank(pair):
 def count(job, lines):
     if job == "log":
         return Counter(request["path"] for request in map(parse, lines) if failed(request))
+    if job == "app":
+        totals = defaultdict(int)
+        for tenant, spent in map(duration, lines):
+            totals[tenant] += spent
+        return totals
     return Counter(word for line in lines for word in line.split())
 
 
