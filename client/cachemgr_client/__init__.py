@@ -11,9 +11,15 @@ import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
+# It notes the files that libraries load from now on, which a step may later use without opening them.
+from cachemgr_client import early_reads  # noqa: F401
+
 if TYPE_CHECKING:
     from cachemgr.description import Description, Operation
     from cachemgr.errors import CacheError, CacheWarning, InputError
+    from cachemgr_client.api.cached import cached
+    from cachemgr_client.api.connection import connect
+    from cachemgr_client.api.dataset import Dataset, plan, run
     from cachemgr_client.api.readers import (
         from_frame,
         from_items,
@@ -24,9 +30,7 @@ if TYPE_CHECKING:
         read_parquet,
         read_text,
     )
-    from cachemgr_client.calls import cached, wrap
-    from cachemgr_client.connection import connect
-    from cachemgr_client.dataset import Dataset
+    from cachemgr_client.api.wrap import wrap
     from cachemgr_client.declared import op
     from cachemgr_client.latest import last_report
     from cachemgr_client.report import Plan, Report
@@ -48,12 +52,14 @@ __all__ = [
     "from_items",
     "last_report",
     "op",
+    "plan",
     "read_csv",
     "read_files",
     "read_json",
     "read_jsonl",
     "read_parquet",
     "read_text",
+    "run",
     "wrap",
 ]
 
@@ -61,9 +67,10 @@ __all__ = [
 _MODULES = {
     "cachemgr.description": ("Description", "Operation"),
     "cachemgr.errors": ("CacheError", "CacheWarning", "InputError"),
-    "cachemgr_client.calls": ("cached", "wrap"),
-    "cachemgr_client.connection": ("connect",),
-    "cachemgr_client.dataset": ("Dataset",),
+    "cachemgr_client.api.cached": ("cached",),
+    "cachemgr_client.api.wrap": ("wrap",),
+    "cachemgr_client.api.connection": ("connect",),
+    "cachemgr_client.api.dataset": ("Dataset", "plan", "run"),
     "cachemgr_client.api.readers": (
         "from_frame",
         "from_items",

@@ -61,7 +61,9 @@ class OpOptions:
     @property
     def paces(self) -> bool:
         """Whether it says how, how fast or how often the function is called."""
-        return bool(self.concurrency or self.rate or self.retries or self.timeout) or self.max_calls is not None
+        return (
+            bool(self.concurrency or self.rate or self.retries or self.timeout) or self.max_calls is not None
+        )
 
     @property
     def accepts_untracked(self) -> bool:

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from cachemgr_client.report import Report
 
 Failures = Callable[[], list[tuple[str, str, str]]]
-_latest: ContextVar[tuple[Callable[[], RunRecord], Failures] | None] = ContextVar("cachemgr_latest", default=None)
+_latest: ContextVar[tuple[Callable[[], RunRecord], Failures] | None] = ContextVar(
+    "cachemgr_latest", default=None
+)
 
 
 def set_latest(record: Callable[[], RunRecord], failures: Failures = list) -> None:

@@ -83,11 +83,14 @@ class Report(_Summary):
 
     @classmethod
     def of(cls, record: RunRecord, failures: Sequence[tuple[str, str, str]] = ()) -> "Report":
-        shared = {field.name: getattr(record, field.name, None) for field in fields(cls)}
-        adapted: dict[str, Any] = {name: list(getattr(record, name)) for name in ("steps", "reasons", "advice")}
+        shared: dict[str, Any] = {field.name: getattr(record, field.name, None) for field in fields(cls)}
+        adapted: dict[str, Any] = {
+            name: list(getattr(record, name)) for name in ("steps", "reasons", "advice")
+        }
         adapted["input_bytes"] = record.input_bytes or 0
         adapted["failed_records"] = sum(step.failed for step in record.steps if step.inputs)
-        return cls(**shared | adapted | {"failures": [Failure(*each) for each in failures]})
+        adapted["failures"] = [Failure(*each) for each in failures]
+        return cls(**shared | adapted)
 
     def _headline(self) -> str:
         time = format_duration(self.seconds)
@@ -96,14 +99,18 @@ class Report(_Summary):
         verb = "saved" if self.saved_seconds >= 0 else "the cache cost"
         parts = [f"{self.job}: {time}", f"{verb} {format_duration(abs(self.saved_seconds))}"]
         if self.skipped_records:
-            parts.append(f"{self.skipped_records} bad {'line' if self.skipped_records == 1 else 'lines'} skipped")
+            parts.append(
+                f"{self.skipped_records} bad {'line' if self.skipped_records == 1 else 'lines'} skipped"
+            )
         return "; ".join(parts if self.status == "succeeded" else [*parts, self.status])
 
     def _details(self) -> list[str]:
         lines = [f"  skipped: {_at(each.step, each.place)}: {each.error}" for each in self.failures[:3]]
         if error := self.error:
             where = f" in {_at(error.step, error.place)}" if error.step else ""
-            lines.append(f"  error: {error.type}{where}" + (f": {error.message[:200]}" if error.message else ""))
+            lines.append(
+                f"  error: {error.type}{where}" + (f": {error.message[:200]}" if error.message else "")
+            )
         return lines
 
 
@@ -123,7 +130,9 @@ class Plan(_Summary):
         if self.predicted_seconds is None or self.low is None or self.high is None:
             return f"{self.job}: no time predicted: {self.basis}"
         interval = f"{format_duration(self.low)} to {format_duration(self.high)}"
-        uncached = "" if self.uncached_seconds is None else f"; {format_duration(self.uncached_seconds)} uncached"
+        uncached = (
+            "" if self.uncached_seconds is None else f"; {format_duration(self.uncached_seconds)} uncached"
+        )
         return f"{self.job}: about {format_duration(self.predicted_seconds)} ({interval}){uncached}"
 
     def _step_lines(self, computed: str = "computed at most") -> list[str]:

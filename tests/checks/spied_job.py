@@ -11,7 +11,7 @@ import time
 
 import cachemgr_client as cm
 from cachemgr.manager import Manager
-from cachemgr_client.runner import checks
+from cachemgr_client.graph import checks
 from cachemgr_client.sources import Source
 from cachemgr_client.sources.split import origin_of
 

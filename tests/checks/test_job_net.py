@@ -5,19 +5,22 @@ import pytest
 import cachemgr_client as cm
 import cachemgr_estimator as est
 from cachemgr_client.checking.job_net import analyze_job_net, job_net
-from cachemgr_client.operations import Step
-from cachemgr_client.runner.job import Job
+from functools import reduce
+from operator import methodcaller
+from cachemgr_client.api.dataset import request_for
+from cachemgr_client.graph.compile import Job
 from cachemgr_estimator.petri.pnml import read_pnml, write_pnml
 
-COUNT, STRIP = Step("count_by_value"), Step("map", str.strip)
+COUNT, STRIP = methodcaller("count_by_value"), methodcaller("map", str.strip)
 
 
 def net_of(*steps, **options):
-    return job_net(Job([Step("read_text"), *steps], "job"), **options)
+    dataset = reduce(lambda dataset, step: step(dataset), steps, cm.read_text("a"))
+    return job_net(Job(request_for("check", [dataset]).nodes, "job"), **options)
 
 
 @pytest.mark.parametrize(
-    "steps", [[], [STRIP], [COUNT, STRIP], [COUNT, Step("map", cm.op(str, volatile=True))], [COUNT] * 50]
+    "steps", [[], [STRIP], [COUNT, STRIP], [COUNT, methodcaller("map", cm.op(str, volatile=True))], [COUNT] * 50]
 )
 def test_a_job_can_always_end_and_reads_only_what_was_published(steps):
     analysis = analyze_job_net(net_of(*steps))
@@ -56,7 +59,7 @@ def test_a_lease_has_one_holder_and_every_transition_can_fire():
 
 
 def test_pnml_keeps_the_net_and_gives_each_node_a_position_of_its_own(tmp_path):
-    net = net_of(Step("map", cm.op(str, name="<b> & é")), COUNT, STRIP)
+    net = net_of(methodcaller("map", cm.op(str, name="<b> & é")), COUNT, STRIP)
 
     write_pnml(net, tmp_path / "job.pnml")
 

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from cachemgr_client.checking.job_net import has_ended, job_net
-from cachemgr_client.operations import Step
-from cachemgr_client.runner.job import Job
+import cachemgr_client as cm
+from cachemgr_client.api.dataset import request_for
+from cachemgr_client.graph.compile import Job
 from projects import finish
 
-NET = job_net(Job([Step("read_text"), Step("map", str), Step("count_by_value"), Step("map", str)]))
+NET = job_net(Job(request_for("check", [cm.read_text("a").map(str).count_by_value().map(str)]).nodes))
 # What else a call may be, according to the marking.
 READINGS = {"claim": ["retry"], "release": ["hand back"], "pass rule check": ["check rules and reject"]}
 # Steps that call nothing, and that an event implies.

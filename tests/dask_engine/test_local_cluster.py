@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import cachemgr_client as cm
-from cachemgr_client.engines import cluster
+from cachemgr_client.limits import Limits
 from pipelines import check_random_history
 from servers import dead_server, wait_until
 
@@ -166,10 +166,9 @@ def test_a_job_computed_locally_is_all_hits_on_dask(words):
     assert (on_dask.result, on_dask.calls) == ([("word4", 286)], {})
 
 
-def test_a_scheduler_that_does_not_answer_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
+def test_a_scheduler_that_does_not_answer_is_named(tmp_path):
     (tmp_path / "text.txt").write_text("a\n")
 
-    with dead_server() as url, cm.configure(engine=url.replace("http", "tcp")):
+    with dead_server() as url, cm.configure(engine=url.replace("http", "tcp"), limits=Limits(connect_seconds=1)):
         with pytest.raises(cm.CacheError, match="no Dask scheduler answers"):
             cm.read_text(tmp_path / "text.txt").count()

@@ -1,56 +1,42 @@
-import time
-
 import pytest
 
 import cachemgr_client as cm
-from cachemgr_client.codec.blobs import Writer
-from cachemgr_client.runner import leaf, pipeline, probes, sample, sampler, worker
+from cachemgr_client.limits import Clock, Limits
 from cachemgr_estimator.rates import Link
 
 
-class Clock:
+class StillClock(Clock):
     """Time that passes only as a test says, but for a tick at each reading."""
 
     def __init__(self):
-        self.now = 0.0
+        self.seconds = self.processor_seconds = 0.0
         self.encoding_seconds = 0.0
         """For each record that a middle step stores."""
 
-    def read(self):
-        self.now += 1e-8
-        return self.now
+    def timer(self):
+        self.seconds += 1e-8
+        return self.seconds
+
+    def processor(self):
+        """Only the encoding of a middle step's batches is timed with this, and a batch has 256 records."""
+        self.processor_seconds += 256 * self.encoding_seconds
+        return self.processor_seconds
 
     def step(self, seconds, function=lambda record: record, name="step", **options):
         """An operation that takes so long for each record."""
         clock = self
 
         def timed(record):
-            clock.now += seconds
+            clock.seconds += seconds
             return function(record)
 
         return cm.op(timed, name=name, ignore=["clock"], **options)
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    clock, add = Clock(), Writer.add
-
-    def encode(writer, batch):
-        clock.now += clock.encoding_seconds * len(batch)
-        add(writer, batch)
-
-    def sample_here(survey, dispatcher, tasks):
-        return [worker.run_unit(dispatcher.bench, tasks, away=False)]
-
-    for module in (leaf, pipeline, probes, sampler, worker, time):
-        monkeypatch.setattr(module, "perf_counter", clock.read)
-    monkeypatch.setattr(time, "thread_time", clock.read)
-    monkeypatch.setattr(Writer, "add", encode)
-    monkeypatch.setattr(Link, "seconds", lambda link, size: 1e-6)
-    # Another process would have a clock of its own.
-    monkeypatch.setattr(sample, "_in_workers", sample_here)
-    monkeypatch.setenv("CACHEMGR_WORKERS", "1")
-    return clock
+def clock():
+    with cm.configure(clock=(clock := StillClock()), limits=Limits(disk=Link(1e-6, 0.0)), workers=1):
+        yield clock
 
 
 @pytest.fixture

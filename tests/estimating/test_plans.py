@@ -99,7 +99,7 @@ def test_cached_phases_are_removed_from_the_prediction(clock, numbers, tmp_path)
 
 def test_a_run_learns_what_the_model_leaves_out(clock, numbers, monkeypatch):
     def confirm(source, split):
-        clock.now += 100
+        clock.seconds += 100
 
     monkeypatch.setattr("cachemgr_client.sources.TextSource.confirm", confirm)
     job, plans = numbers.map(clock.step(1.0)), []

@@ -52,7 +52,7 @@ def loading(clock):
 
     @functools.cache
     def model():
-        clock.now += 100
+        clock.seconds += 100
         return 1
 
     return cm.op(lambda line: step(model()), ignore=["clock"])

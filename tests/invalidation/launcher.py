@@ -18,9 +18,10 @@ CLOCK.later = 0.0
 time.time = lambda now=time.time: now() + CLOCK.later
 
 import cachemgr_client.cli  # noqa: E402
-import cachemgr_client.engines.process  # noqa: E402
-import cachemgr_client.runner.actions  # noqa: E402
-from cachemgr_client.runner import dispatch  # noqa: E402
+import cachemgr_client.api.dataset  # noqa: E402
+import cachemgr_client.engines.local.process  # noqa: E402
+import cachemgr_client.scheduler.start  # noqa: E402
+from cachemgr_client.limits import Limits  # noqa: E402
 
 
 def become(request):
@@ -32,7 +33,8 @@ def become(request):
     for stream, name in ((0, os.devnull), (1, request["stdout"]), (2, request["stderr"])):
         os.dup2(os.open(name, os.O_RDWR | os.O_APPEND | os.O_CREAT), stream)
     # Test jobs are too short to be worth a pool.
-    dispatch.should_pool = lambda *costs: request["place"] != "driver"
+    never, always = Limits(fork_seconds=1e9, spawn_seconds=1e9), Limits(always_pools=True)
+    cachemgr_client.configure(limits=never if request["place"] == "driver" else always)
     if request["place"] == "loky":
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     sys.argv = request["arguments"]

@@ -13,14 +13,20 @@ def project(project, request):
 
 def test_an_input_rewritten_after_the_scan_and_then_restored(project):
     project.write_job("""
-        from cachemgr_client.runner.survey import Survey
-        scan = Survey.scan
-        def scan_then_rewrite(survey, **options):
-            scan(survey, **options)
-            if "REWRITE" in os.environ:
-                with open("in/c.txt", "w") as file:
-                    file.write("an elk\\nA fly\\n")
-        Survey.scan = scan_then_rewrite
+        import time
+        from cachemgr_client.limits import Clock, Limits
+
+        class Rewriting(Clock):
+            # A run asks the time when it starts, and next when it takes up its first split.
+            asked = 0
+            def now(self):
+                self.asked += 1
+                if self.asked == 2 and "REWRITE" in os.environ:
+                    with open("in/c.txt", "w") as file:
+                        file.write("an elk\\nA fly\\n")
+                return time.time()
+
+        cm.configure(clock=Rewriting(), workers=1, limits=Limits())
         show(cm.read_text("in").map(str.upper).collect())
     """)
     rewritten = project.run(env={"REWRITE": "1"})

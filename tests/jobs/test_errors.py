@@ -78,7 +78,5 @@ def test_stop_iteration_from_a_function_does_not_end_the_data(tmp_path):
 def test_a_keyed_operation_says_that_it_takes_pairs(tmp_path):
     (tmp_path / "in.txt").write_text("word\n")
 
-    with pytest.raises(ValueError, match="unpack") as caught:
+    with pytest.raises(ValueError, match=r"group_by_key takes \(key, value\) pairs, but is fed 'word'"):
         cm.read_text(tmp_path / "in.txt").group_by_key().collect()
-
-    assert "group_by_key takes (key, value) pairs" in caught.value.__notes__

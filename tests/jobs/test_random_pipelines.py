@@ -1,6 +1,7 @@
 import pytest
 
-from cachemgr_client.runner import bundles, kernels, shuffle
+import cachemgr_client as cm
+from cachemgr_client.limits import Limits
 from pipelines import check_random_history
 
 
@@ -10,12 +11,9 @@ def test_every_run_equals_the_plain_loop(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(100, 120))
-def test_results_that_outgrow_a_partition_equal_the_plain_loop(seed, tmp_path, monkeypatch):
-    for module in (kernels, shuffle):
-        monkeypatch.setattr(module, "PARTITION_WEIGHT", 1500)
-    monkeypatch.setattr(bundles, "_BUNDLE_BYTES", 500)
-
-    check_random_history(seed, tmp_path, runs=4, workers=1)
+def test_results_that_outgrow_a_partition_equal_the_plain_loop(seed, tmp_path):
+    with cm.configure(limits=Limits(partition_weight=1500, bundle_bytes=500)):
+        check_random_history(seed, tmp_path, runs=4, workers=1)
 
 
 @pytest.mark.parametrize("seed", range(200, 203))

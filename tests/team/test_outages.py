@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from cachemgr_client.runner import leases
+from cachemgr_client.limits import Limits
 from logs import LINES, top_errors
 from projects import finish, read_marks
 from servers import Redis, Server, dead_server
@@ -87,7 +87,7 @@ def test_a_waiter_takes_over_from_a_dead_holder(holding):
 
 
 def test_a_slow_living_holder_keeps_its_lease(holding):
-    holder = holding.start("job.py", leases.LEASE_SECONDS + 3)
+    holder = holding.start("job.py", Limits().lease_seconds + 3)
     read_marks(holder, "hold", 1)
 
     waiter = holding.run("job.py", 0)
@@ -98,7 +98,7 @@ def test_a_slow_living_holder_keeps_its_lease(holding):
 def test_a_holder_that_stores_nothing_gives_its_lease_up(holding):
     """Leases last an hour here, so a waiter that had to sit one out would never end."""
     holding.edit(
-        "job.py", "import sys, time", f"import sys, time, {leases.__name__} as l; l.LEASE_SECONDS = 3600"
+        "job.py", "import sys, time", f"import sys, time, {Limits.__module__} as l; cm.configure(limits=l.Limits(lease_seconds=3600))"
     )
     holder = holding.start("job.py", 1, "declines")
     read_marks(holder, "hold", 1)

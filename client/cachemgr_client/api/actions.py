@@ -134,7 +134,9 @@ def _outcome(ending: BaseException | None) -> tuple[str, RunError | None]:
         return "succeeded" if ending is None else "stopped", None
     if not isinstance(ending, Exception):
         return "killed", None
-    error, step, place = (ending.error, ending.step, ending.place) if isinstance(ending, UserError) else (ending, "", "")
+    error, step, place = (
+        (ending.error, ending.step, ending.place) if isinstance(ending, UserError) else (ending, "", "")
+    )
     return "failed", RunError(type(error).__name__, step, place, str(error)[:1000])
 
 
@@ -145,7 +147,10 @@ def _terminable() -> Iterator[None]:
     def terminate(*_: object) -> NoReturn:
         raise Terminated
 
-    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    )
     if ours:
         signal.signal(signal.SIGTERM, terminate)
     try:

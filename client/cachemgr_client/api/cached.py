@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from cachemgr.errors import InputError
-from cachemgr_client.api.call import Call
-from cachemgr_client.api.caller import Caller, by_value
 from cachemgr_client.api.arguments import Inputs, Under
+from cachemgr_client.api.call import Call
+from cachemgr_client.api.call_results import CallResults
+from cachemgr_client.api.caller import Caller, by_value
 from cachemgr_client.api.preparation import Preparation
 from cachemgr_client.declared import Declared, OpKeywords, OpOptions, parse_options
 from cachemgr_client.fingerprint.tokens import SCALARS, seal
-from cachemgr_client.api.call_results import CallResults
 from cachemgr_client.graph.kinds import CACHED
 from cachemgr_client.side_inputs import unobserved
 
@@ -141,7 +141,9 @@ class Cached(Caller):
         for name in self._carrier.__qualname__.split("."):
             found = getattr(found, name, None)
         # A check is often a lambda, which plain pickle refuses.
-        options = replace(self.options, check=by_value(self.options.check), retry_on=by_value(self.options.retry_on))
+        options = replace(
+            self.options, check=by_value(self.options.check), retry_on=by_value(self.options.retry_on)
+        )
         return (self._carrier, None, options) if found is self._carrier else (None, self.function, options)
 
     def _restore(self, code: Any) -> None:

@@ -136,7 +136,9 @@ class Call:
         with unobserved():
             if max(self._done, 1) < self._depth or not preparation.session.policy.caches:
                 finding = results.finding if results else Finding()
-                causes, metrics.evicted_seconds = preparation.causes_of(self._origin, finding, self._depth, what)
+                causes, metrics.evicted_seconds = preparation.causes_of(
+                    self._origin, finding, self._depth, what
+                )
                 metrics.reasons = dict.fromkeys(causes, 1)
         self._provenance = Provenance().add(self._provenance)
         if not self._stored:
@@ -178,17 +180,26 @@ class Call:
         self.preparation.last_seconds = sum(self._metrics.spent.values())
         with unobserved():
             reads = observation.end_record() if step.kind.answer else None
-            row = Computed(b"", seconds, reads.side_inputs, reads.expires) if reads else Computed(b"", seconds)
+            row = (
+                Computed(b"", seconds, reads.side_inputs, reads.expires) if reads else Computed(b"", seconds)
+            )
             shared = self._provenance.add(observation.provenance())
             if reads and (why := why_unstorable(reads)):
                 observation.taint(shared, why)
             self._provenance = provenance_of_rows(step.id, [row]).add(shared)
             self._effects = [*(self._effects or ()), *(observation.effects or ())] or None
-            if results is None or step.id >= self._depth or not self._is_as_before(step, owns_input) or shared.tainted:
+            if (
+                results is None
+                or step.id >= self._depth
+                or not self._is_as_before(step, owns_input)
+                or shared.tainted
+            ):
                 return
             results.recompute += seconds
             if self._effects or not results.store_row(value, row, shared):
-                results.store_item(step, value, self._provenance, self._effects, last=self._done == self._depth)
+                results.store_item(
+                    step, value, self._provenance, self._effects, last=self._done == self._depth
+                )
 
     def _is_as_before(self, step: Step, owns_input: bool) -> bool:
         if step.fingerprint and (variable := step.fingerprint.changed_state()):

@@ -90,7 +90,7 @@ class CallLog:
             if used:
                 local.touch(used)
             if tables:
-                local.writing(lambda cache: cache.touch_rows(tables), None)
+                local.tell(lambda cache: cache.touch_rows(tables))
             reads = {f"{tier}_reads": count for tier, count in self._reads.items()}
             session.record(replace(self.record(self._total), details=reads))
 
@@ -103,7 +103,11 @@ class CallLog:
         for id, (label, kind) in enumerate(self._steps[1:], 1):
             reused = sum(count for depth, count in calls.depths.items() if depth > id)
             inputs = (id - 2,) if id > 1 else ()
-            steps.append(StepRecord(label, calls.depths.total() - reused, reused, calls.spent.get(id, 0.0), kind, inputs))
+            steps.append(
+                StepRecord(
+                    label, calls.depths.total() - reused, reused, calls.spent.get(id, 0.0), kind, inputs
+                )
+            )
         exact, computed = calls.depths[len(self._steps)], calls.depths[0]
         return RunRecord(
             id=self._id,

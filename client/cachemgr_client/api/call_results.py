@@ -81,12 +81,16 @@ class CallResults:
         if table is None or (row := table.find([self._key], validity, self.metrics)[0]) is None:
             return None
         try:
-            value = preparation.row_codec(self._classes).decode(row.value[1:], allow_pickle=bool(row.value[0] & PICKLED))
+            value = preparation.row_codec(self._classes).decode(
+                row.value[1:], allow_pickle=bool(row.value[0] & PICKLED)
+            )
         except Unreadable:
             return None
         table.inherit(provenance := Provenance(), [row])
         preparation.log.tables.add(table.name)
-        return Stored(value, len(preparation.steps), provenance, SERVER if self.metrics.server_reads else LOCAL)
+        return Stored(
+            value, len(preparation.steps), provenance, SERVER if self.metrics.server_reads else LOCAL
+        )
 
     def _item(self, match: Match) -> Stored | None:
         step, form = self._preparation.steps[match.depth - 1], match.notes.form
@@ -102,7 +106,9 @@ class CallResults:
             if match.notes.effects:
                 apply_effects(match.notes.effects)
         except (Unreadable, ValueError) as error:
-            self.metrics.notice(Notice(match.tier, f"an item could not be decoded: {error}", "damaged", step.label))
+            self.metrics.notice(
+                Notice(match.tier, f"an item could not be decoded: {error}", "damaged", step.label)
+            )
             return None
         if match.notes.kept < sum(each.options.keep for each in self._preparation.steps[: match.depth]):
             keep_items(self._session, [match])
@@ -120,12 +126,18 @@ class CallResults:
             return False
         if len(data) > _ROW_BYTES:
             return False
-        table.add([self._key], Filled([row._replace(answer=bytes([PICKLED * pickled]) + data)], shared), self.metrics)
+        table.add(
+            [self._key],
+            Filled([row._replace(answer=bytes([PICKLED * pickled]) + data)], shared),
+            self.metrics,
+        )
         table.flush()
         self._session.written_tables.add(table.name)
         return True
 
-    def store_item(self, step: Step, output: Any, provenance: Provenance, effects: Any, *, last: bool) -> None:
+    def store_item(
+        self, step: Step, output: Any, provenance: Provenance, effects: Any, *, last: bool
+    ) -> None:
         """It is encoded at once, since whoever gets it next may change it."""
         session, verdict = self._session, self._session.policy.stores(step)
         if verdict is False or not session.policy.admits(step, provenance):
@@ -137,17 +149,27 @@ class CallResults:
             return
         coding = session.clock.timer() - began
         self.recompute = min(self.recompute, coding)
-        notes = Notes(coding=coding, whole=last and piece.length <= SMALL_RESULT_BYTES, form=form, effects=effects)
+        notes = Notes(
+            coding=coding, whole=last and piece.length <= SMALL_RESULT_BYTES, form=form, effects=effects
+        )
         scope, publisher = Scope.of(self._preparation.steps[: step.id + 1]), Publisher(session)
-        publisher.add(entries_for(session, self._preparation.job.name, self._origin, scope, Result([piece], provenance), notes))
+        publisher.add(
+            entries_for(
+                session, self._preparation.job.name, self._origin, scope, Result([piece], provenance), notes
+            )
+        )
         publisher.flush(self.metrics)
         session.share(publisher.unshared)
 
     def _result(self, step: Step, records: list[Any], provenance: Provenance) -> Piece | None:
         piece = PieceWriter(self._codec).write(records).finish()
         if piece.unstorable:
-            self.metrics.notice(notices.unstorable(step.label, piece.unstorable, wanted=True, keep=step.options.keep))
-        elif piece.length <= SMALL_RESULT_BYTES or self._session.policy.pays(step, provenance.seconds, piece.length):
+            self.metrics.notice(
+                notices.unstorable(step.label, piece.unstorable, wanted=True, keep=step.options.keep)
+            )
+        elif piece.length <= SMALL_RESULT_BYTES or self._session.policy.pays(
+            step, provenance.seconds, piece.length
+        ):
             return piece
         else:
             detail = f"the output of {step.label} is quicker to compute than to store and load"
@@ -162,7 +184,9 @@ class CallResults:
                 recording.add(records[start : start + _BATCH_RECORDS], self.recompute)
         piece = recording.finish(self.recompute, self._session.tiers.local.write_link)
         if why := recording.obstacle:
-            self.metrics.notice(notices.unstorable(step.label, why, wanted=step.always_stored, keep=step.options.keep))
+            self.metrics.notice(
+                notices.unstorable(step.label, why, wanted=step.always_stored, keep=step.options.keep)
+            )
         return piece
 
     def forget(self) -> bool:
@@ -177,4 +201,8 @@ class CallResults:
 def _is_large(value: Any) -> bool:
     """For arrays and frames, which are then not encoded twice."""
     shape = getattr(type(value), "shape", None) and value.shape
-    return isinstance(shape, tuple) and all(type(each) is int for each in shape) and math.prod(shape) > _ROW_BYTES // 8
+    return (
+        isinstance(shape, tuple)
+        and all(type(each) is int for each in shape)
+        and math.prod(shape) > _ROW_BYTES // 8
+    )

@@ -9,8 +9,8 @@ from typing import Any
 from cachemgr_client.api.preparation import Preparation
 from cachemgr_client.declared import Declared, OpOptions
 from cachemgr_client.graph import kinds
-from cachemgr_client.graph.node import Node
 from cachemgr_client.graph.compile import Job, main_script
+from cachemgr_client.graph.node import Node
 from cachemgr_client.settings import (
     Settings,
     block_settings,
@@ -51,7 +51,9 @@ def by_value(value: Any) -> Any:
 class Caller(Declared[..., Any]):
     """To a fingerprint it is a declared function, so an operation that calls it covers its code."""
 
-    def __init__(self, function: Callable[..., Any], options: OpOptions, steps: list[tuple[kinds.Kind, Any]]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], options: OpOptions, steps: list[tuple[kinds.Kind, Any]]
+    ) -> None:
         super().__init__(function, options)
         self._steps = steps
         self._script = main_script()

@@ -12,8 +12,8 @@ from cachemgr.digests import digest_bytes
 from cachemgr.errors import CacheWarning, InputError, MissingItemError
 from cachemgr.item import Item
 from cachemgr.matching import match_kind, remaining_operations
-from cachemgr_client.storage.tiers import Tier, Tiers
 from cachemgr_client.settings import Settings, configure, current_settings
+from cachemgr_client.storage.tiers import Tier, Tiers
 from cachemgr_estimator.figures import in_seconds, not_negative
 
 _RETRY_SECONDS = 60

@@ -59,7 +59,9 @@ class Dataset(Generic[T]):
     @overload
     def map(self, function: Callable[[T], U], *, on_error: OnError = "raise") -> "Dataset[U]": ...
     @overload
-    def map(self, function: Callable[[list[T]], Iterable[U]], *, on_error: OnError = "raise") -> "Dataset[U]": ...
+    def map(
+        self, function: Callable[[list[T]], Iterable[U]], *, on_error: OnError = "raise"
+    ) -> "Dataset[U]": ...
     def map(self, function: Callable[..., Any], *, on_error: OnError = "raise") -> "Dataset[Any]":
         """`function(record)` for each record: `lines.map(str.lower)`.
 
@@ -181,7 +183,9 @@ class Dataset(Generic[T]):
 
     def take(self, n: int) -> list[T]:
         """The first `n` records. No function of the last stage sees more records than that needs."""
-        return Dataset[T](Node(kinds.TAKE, (self._node,), None, {"n": whole_number("n", n, least=0)})).collect()
+        return Dataset[T](
+            Node(kinds.TAKE, (self._node,), None, {"n": whole_number("n", n, least=0)})
+        ).collect()
 
     def show(self, n: int = 10) -> None:
         """Print the first `n` records as a table. What a costly step answered counts towards the full run."""
@@ -227,7 +231,9 @@ class Dataset(Generic[T]):
 
         return self._write(CsvOutput(path, partition_by, escape_formulas, delimiter), lazy)
 
-    def write_parquet(self, path: PathName, *, partition_by: str | Iterable[str] = (), lazy: bool = False) -> Write | None:
+    def write_parquet(
+        self, path: PathName, *, partition_by: str | Iterable[str] = (), lazy: bool = False
+    ) -> Write | None:
         """Write a Parquet file, or a folder of them: `rows.write_parquet("out/", partition_by=["day"])`."""
         from cachemgr_client.outputs import ParquetOutput
 
@@ -267,7 +273,9 @@ class Dataset(Generic[T]):
 
     def _joined(self, kind: Kind, other: Any, how: str, *on: tuple[Any, ...] | None) -> "Dataset[Any]":
         sides = zip(("left", "right"), (self._node, _node_of(kind.name, other)), on, strict=True)
-        nodes = tuple(Node(kinds.JOIN_SIDE, (node,), None, {"side": side, "on": fields}) for side, node, fields in sides)
+        nodes = tuple(
+            Node(kinds.JOIN_SIDE, (node,), None, {"side": side, "on": fields}) for side, node, fields in sides
+        )
         return Dataset(Node(kind, nodes, None, {"how": parameters.how(how)}))
 
     def _perform(self, consume: Callable[[Batches], U]) -> U:
@@ -298,7 +306,9 @@ def listed(batches: Batches) -> list[Any]:
 
 def request_for(who: str, outputs: Sequence[Any]) -> Request:
     if not outputs or any(not isinstance(each, Dataset | Write) for each in outputs):
-        kind = next((type(each).__name__ for each in outputs if not isinstance(each, Dataset | Write)), "nothing")
+        kind = next(
+            (type(each).__name__ for each in outputs if not isinstance(each, Dataset | Write)), "nothing"
+        )
         raise InputError(f"{who} takes datasets, and writes that were given lazy=True, not {kind}")
     nodes = [each.node if isinstance(each, Write) else each._node for each in outputs]
     return Request(nodes, current_settings(), [each.output for each in outputs if isinstance(each, Write)])

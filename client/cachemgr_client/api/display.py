@@ -14,7 +14,11 @@ _CELL_CHARACTERS = 60
 
 def graph_text(node: Node) -> str:
     lines = _lines(node, described=False)
-    return f"<Dataset {lines[0][1]}>" if len(lines) == 1 else "<Dataset " + "; ".join(map(_assigned, lines)) + ">"
+    return (
+        f"<Dataset {lines[0][1]}>"
+        if len(lines) == 1
+        else "<Dataset " + "; ".join(map(_assigned, lines)) + ">"
+    )
 
 
 def graph_html(node: Node) -> str:
@@ -33,7 +37,7 @@ def _lines(output: Node, *, described: bool) -> list[tuple[str, str]]:
     uses = [each for node in nodes for each in inputs[node]]
     named = {each for node in nodes for at, each in enumerate(inputs[node]) if at or uses.count(each) > 1}
     texts: dict[Node, str] = {}
-    lines = []
+    lines: list[tuple[str, str]] = []
     for node in nodes:
         arguments = [texts[each] for each in inputs[node][1:]]
         if described and (name := own_options(node.function).name or function_name(node.function)):
@@ -52,7 +56,7 @@ def _lines(output: Node, *, described: bool) -> list[tuple[str, str]]:
 def show_table(records: list[Any]) -> None:
     from cachemgr_client.outputs.rows import Rows
 
-    rows = Rows().of(records) if records else []
+    rows = [row for record in records for row in Rows().of([record])]
     names = list(dict.fromkeys(name for row in rows for name in row))
     table = [list(map(_cell, names)), *([_cell(row.get(name, "")) for name in names] for row in rows)]
     ipython = sys.modules.get("IPython")

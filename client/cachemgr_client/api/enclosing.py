@@ -36,5 +36,6 @@ def tell_provenance(
             (*pass_outward(provenance.side_inputs), *files),
             (what for id, what in provenance.untracked if not job.steps[id].accepts_untracked),
             expires=provenance.expires,
-            unstorable=unstorable or ("it uses a result that could not be stored" if provenance.tainted else None),
+            unstorable=unstorable
+            or ("it uses a result that could not be stored" if provenance.tainted else None),
         )

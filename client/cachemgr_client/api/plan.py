@@ -45,7 +45,9 @@ class Planning:
         plan = planner.plan
         lazy = [stage.inner for stage in plan.needed if stage.inner and plan.is_lazy(stage)]
         plan.needed = [stage for stage in run.job.stages if stage in plan.needed or stage in lazy]
-        context = WorkerContext(job_spec(planner, run.explainer.baseline.chances()), run.job, self._session, notify=log.note)
+        context = WorkerContext(
+            job_spec(planner, run.explainer.baseline.chances()), run.job, self._session, notify=log.note
+        )
         engine = LocalEngine(context, run.scratch, self._session.settings.worker_count)
 
         def kernels_here(tasks: list[Any]) -> list[Reply]:
@@ -53,11 +55,15 @@ class Planning:
             return [Reply({0: Result(pieces)}) for pieces in outputs]
 
         with run.phases("load"):
-            plan_ready_feeds(planner, run.explainer, modes_of(planner), lambda flow: drive(flow, kernels_here))
+            plan_ready_feeds(
+                planner, run.explainer, modes_of(planner), lambda flow: drive(flow, kernels_here)
+            )
         opening = self._opening()
         for step in take_sample(planner, context, engine) if self._samples else ():
             if step.options.keep:
-                log.note(advice(f"{step.label} is keep=True, so it was timed on {PAID_RECORDS} records at most"))
+                log.note(
+                    advice(f"{step.label} is keep=True, so it was timed on {PAID_RECORDS} records at most")
+                )
         self._account()
         modes, pool = modes_of(planner), Pool(engine.workers, engine.start_seconds)
         if run.cluster and plan.needed:
@@ -88,13 +94,17 @@ class Planning:
     def _account(self) -> None:
         """Tell the log what the run will."""
         planner, log = self._planner, self._log
-        for step in {step: None for stage in planner.plan.needed for chain in stage.chains for step in chain.steps}:
+        for step in {
+            step: None for stage in planner.plan.needed for chain in stage.chains for step in chain.steps
+        }:
             if (own := planner.rates.own(step)) and own.changes and step.id not in planner.uncached:
                 planner.uncached |= planner.job.from_on([step])
                 log.note(notices.changes_state(step.label, own.changes, keep=step.options.keep))
         counted = set()
         for chain, _, frontier in planner.plan.chains.values():
-            for node, finding, causes in frontier if chain.steps and chain.steps[-1].kind.name != "key_codes" else ():
+            for node, finding, causes in (
+                frontier if chain.steps and chain.steps[-1].kind.name != "key_codes" else ()
+            ):
                 if finding.matches:
                     log.served(chain, finding.matches[0].provenance)
                 told = (chain.feed, node.first) in counted
@@ -103,7 +113,9 @@ class Planning:
 
     def _advise(self, forecast: Forecast) -> None:
         limit, chains = self._session.settings.max_size, self._planner.plan.chains.values()
-        matches = [each.finding.matches[0] for plan in chains for each in plan.frontier if each.finding.matches]
+        matches = [
+            each.finding.matches[0] for plan in chains for each in plan.frontier if each.finding.matches
+        ]
         needed = forecast.stored_bytes + sum(match.item.size for match in matches)
         if forecast.stored_bytes and needed > limit:
             detail = (

@@ -29,14 +29,18 @@ class Preparation:
         self.session = session = session_for(settings)
         self.log = session.log(job)
         self.setups = [StepSetup(job, step, session) for step in steps]
-        self.cached_depth = next((s.id for s in steps if s.always_runs), len(steps)) if session.policy.caches else 0
+        self.cached_depth = (
+            next((s.id for s in steps if s.always_runs), len(steps)) if session.policy.caches else 0
+        )
         """How many steps come before the first that always runs."""
         self.table = RowTable(session, job.name, steps[-1]) if session.policy.has_table(steps[-1]) else None
         self.last_seconds: float | None = None
         """What the last call that ran took."""
         first = (steps[1].kind.name, steps[1].label, getattr(steps[1].function, "__qualname__", ""))
         # A default job name changes with the steps, so a worker is also known by its first.
-        self.baseline = Baseline(job, session, [("calls", job.name, *first), ("calls", job_name(script, ()), *first)])
+        self.baseline = Baseline(
+            job, session, [("calls", job.name, *first), ("calls", job_name(script, ()), *first)]
+        )
         self._row_codecs: dict[tuple[type, ...], RowCodec] = {}
         self._called = self._checked = False
         self._checks_the_world = any(each.check or each.files for step in steps for each in step.declared)
@@ -76,9 +80,17 @@ class Preparation:
         if rejected := causes.of_rejections(scope, [finding])[0]:
             return [rejected], 0.0
         # Asking is a good part of a quick call's time.
-        asks = self.last_seconds is None or self.last_seconds > self.session.limits.costly_seconds or table is None
-        if asks and (departure := causes.departures(self.session, scope, [origin])[0] or (table and table.departure())):
-            return [causes.of_departure(departure, label)], departure.seconds * (departure.reason == "evicted")
+        asks = (
+            self.last_seconds is None
+            or self.last_seconds > self.session.limits.costly_seconds
+            or table is None
+        )
+        if asks and (
+            departure := causes.departures(self.session, scope, [origin])[0] or (table and table.departure())
+        ):
+            return [causes.of_departure(departure, label)], departure.seconds * (
+                departure.reason == "evicted"
+            )
         if changes := [reason for step, reason in self.baseline.changes if step.id < depth]:
             return changes, 0.0
         if finding.matches:

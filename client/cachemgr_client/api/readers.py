@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachemgr.errors import InputError
-from cachemgr_client.dataset import Dataset
+from cachemgr_client.api.dataset import Dataset
 from cachemgr_client.sources import DEFAULT_SPLIT_SIZE, FilesSource, Paths, TextSource
 
 if TYPE_CHECKING:

@@ -70,17 +70,27 @@ class Run:
         """Whether to trust no recalled scan, since a file has turned out to differ from one."""
         self._scheduler: Scheduler | None = None
 
-    def resolve(self, load: Callable[[Stage, Match], Result | None], *, own_checks: bool = True, counts_uses: bool = True) -> None:
+    def resolve(
+        self,
+        load: Callable[[Stage, Match], Result | None],
+        *,
+        own_checks: bool = True,
+        counts_uses: bool = True,
+    ) -> None:
         """Check the job, scan its inputs, and find which stages have work to do."""
         planner, log = self.planner, self.log
         log.begin()
         with self.phases("start-up"):
             tell_inputs(self.job, self.session)
-            inputs, faults = inputs_and_faults(self.job, self._request.outputs, self.session.settings.dir, own_checks)
+            inputs, faults = inputs_and_faults(
+                self.job, self._request.outputs, self.session.settings.dir, own_checks
+            )
             raise_faults(faults)
             log.note_what_always_runs()
         with self.phases("scan"):
-            plan = planner.scan(inputs, self.scratch.path, self.cluster and self.cluster.map, fresh=self.rescans)
+            plan = planner.scan(
+                inputs, self.scratch.path, self.cluster.map if self.cluster else None, fresh=self.rescans
+            )
         # A plan keeps nothing of what it reads, and counts no use.
         self.session.read_only = not counts_uses
         with self.phases("load"):
@@ -178,12 +188,16 @@ class Run:
     def _touch_rows(self, costs: dict[int, Any]) -> None:
         """Rows must not go cold while the items that were built from them hit."""
         least, steps = self.session.limits.costly_seconds / 2, self.job.steps
-        costly = [steps[id] for id, cost in costs.items() if cost.records and cost.seconds > least * cost.records]
+        costly = [
+            steps[id] for id, cost in costs.items() if cost.records and cost.seconds > least * cost.records
+        ]
         if tables := [str(step.table) for step in costly if self.session.policy.has_table(step)]:
             for tier in self.session.tiers.by_name.values():
-                tier.writing(lambda cache: cache.touch_rows(tables), None)
+                tier.tell(lambda cache: cache.touch_rows(tables))
 
     def _overflow(self) -> Iterator[Notice]:
         if self.scratch.overflow > _OVERFLOW_BYTES:
             size = format_size(self.scratch.overflow)
-            yield Notice("scratch", f"{size} stayed in memory: {self.scratch.path} is full or unusable. Set TMPDIR")
+            yield Notice(
+                "scratch", f"{size} stayed in memory: {self.scratch.path} is full or unusable. Set TMPDIR"
+            )

@@ -76,7 +76,7 @@ class SharedSession(Session):
                 for log in list(self._logs.values()):
                     log.write()
                 for table in list(self.written_tables):
-                    self.tiers.local.writing(lambda _: self.manager.seal_rows(table), [])  # noqa: B023
+                    self.tiers.local.tell(lambda _: self.manager.seal_rows(table))  # noqa: B023
 
 
 _open: dict[Settings, SharedSession] = {}

@@ -9,16 +9,16 @@ from typing import Any
 
 from cachemgr.description import MAX_OPERATIONS
 from cachemgr.errors import InputError
+from cachemgr_client.api import parameters
 from cachemgr_client.api.call import Call
-from cachemgr_client.api.caller import Caller, by_value, carried
 from cachemgr_client.api.call_results import Drained
+from cachemgr_client.api.caller import Caller, by_value, carried
 from cachemgr_client.api.partitions import Source, held, source_of
 from cachemgr_client.declared import Declared, OpOptions
 from cachemgr_client.fingerprint.kinds import kind_of
-from cachemgr_client.api import parameters
 from cachemgr_client.graph.kinds import WRAP
-from cachemgr_client.worker.errors import blame
 from cachemgr_client.settings import block_settings
+from cachemgr_client.worker.errors import blame
 
 Function = Callable[[Any], Iterable[Any]]
 

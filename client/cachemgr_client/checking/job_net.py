@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from cachemgr_client.runner.job import Job
+from cachemgr_client.graph.compile import Job
 from cachemgr_estimator.petri.net import Net, Position
 from cachemgr_estimator.petri.reachability import analyze_net
 
@@ -16,15 +16,18 @@ _STAGE_COLUMNS, _CHECK_COLUMNS, _ROWS = 13, 6, 9
 def job_net(job: Job, *, leases_expire: bool = True) -> Net:
     """Stages past `MAX_STAGES` are folded into the last. One worker may die, at any step of a stage."""
     net = Net(job.name)
-    starts = [stage.start for stage in job.stages[:MAX_STAGES]]
-    end = _column(len(starts) + 1)
+    stages = job.stages[:MAX_STAGES]
+    end = _column(len(stages) + 1)
     for row, name in enumerate(("rejected", "finished", "dead")):
         net.place(name, at=_at(end + 1, 2 * row - 2))
     net.place("none has died", 1, at=_at(end + 1, 4))
     passed = {worker: _add_checks(net, worker) for worker in WORKERS}
-    for number, (start, stop) in enumerate(zip(starts, [*starts[1:], len(job.ops)], strict=True), start=1):
-        labels = ", ".join(op.label for op in job.ops[start:stop])
-        if is_cached := max(start, 1) < job.cacheable:
+    always_run = job.from_on(step for step in job.steps if step.always_runs)
+    for number, stage in enumerate(stages, start=1):
+        folded = job.stages[number - 1 :] if number == MAX_STAGES else [stage]
+        steps = {step: None for each in folded for chain in each.chains for step in chain.steps}
+        labels = ", ".join(step.label for step in steps if not step.kind.hidden) or stage.label
+        if is_cached := any(step.inputs and step.id not in always_run for step in steps):
             _add_cache(net, number, leases_expire)
         for worker in WORKERS:
             lane = _Lane(net, worker, number)

@@ -1,10 +1,10 @@
 """Try a job on a few records, and show those on which it breaks what the cache relies on."""
 
+import asyncio
 import copy
 import functools
 import reprlib
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from contextlib import suppress
 from itertools import chain, islice
@@ -13,7 +13,15 @@ from typing import Any
 
 from cachemgr.errors import CacheError
 from cachemgr_client.checking.snapshots import Snapshot
-from cachemgr_client.runner.job import Job, Op
+from cachemgr_client.graph.checks import Inputs
+from cachemgr_client.graph.compile import Job
+from cachemgr_client.graph.kinds import Shape
+from cachemgr_client.graph.step import Step
+from cachemgr_client.limits import Limits
+from cachemgr_client.operators import operator_class
+from cachemgr_client.operators.batches import records_of
+from cachemgr_client.operators.context import Tools
+from cachemgr_client.operators.join import Merging, check_keys_can_meet
 from cachemgr_client.sources import InputFile, Source
 
 MAX_RECORDS, MAX_FILES = 1000, 20
@@ -26,110 +34,136 @@ _shortener.maxdict = _shortener.maxlist = _shortener.maxtuple = 12
 _show = _shortener.repr
 
 
-def try_sample(job: Job, source: Source, files: list[InputFile]) -> tuple[list[int], list[str]]:
-    """How many records each operation after the reader was given, and the faults."""
-    records: list[Any] = []
-    counts, faults = [], []
-    chosen = files[:: -(-len(files) // MAX_FILES)]
+def try_sample(job: Job, inputs: Inputs) -> tuple[dict[Step, int], list[str]]:
+    """How many records each step after a reader was given, and the faults."""
+    tools = Tools(job.classes, Limits(), lambda data: data)
+    outputs: dict[Step, list[Any]] = {}
+    counts, faults = {}, list[str]()
+    for step in job.shown:
+        if step.source:
+            outputs[step] = _heads(step.source, inputs[step], faults)
+            continue
+        trial = _Trial(step, tools)
+        given = [_copy(outputs[each.inputs[0] if each.kind.hidden else each]) for each in step.inputs]
+        outputs[step], counts[step] = trial.run(given)[:MAX_RECORDS], trial.tried
+        faults += (f"{step.label}: {fault}" for fault in trial.faults.values())
+    return counts, faults
+
+
+def _heads(source: Source, files: list[InputFile], faults: list[str]) -> list[Any]:
+    records, chosen = [], files[:: -(-len(files) // MAX_FILES)]
     for file in chosen:
         try:
             records += source.head(file, MAX_RECORDS // len(chosen))
         except CacheError as error:
             faults.append(str(error))
-    for op in job.ops[1:]:
-        trial = _Trial(op)
-        records = trial.run(records)[:MAX_RECORDS]
-        counts.append(trial.tried)
-        faults += (f"{op.label}: {fault}" for fault in trial.faults.values())
-    return counts, faults
+    return records
 
 
 class _Trial:
     """The function gets copies, since it may edit its arguments."""
 
-    def __init__(self, op: Op) -> None:
-        self.op = op
-        self.kind = op.step.kind
+    def __init__(self, step: Step, tools: Tools) -> None:
+        self.step = step
+        self.kind = step.kind.name
         self.tried = 0
         self.faults: dict[str, str] = {}
         """The first of each kind."""
+        self._tools = tools
 
-    def run(self, records: list[Any]) -> list[Any]:
-        kind, parameters = self.kind, self.op.step.parameters
-        if kind == "map_batches":
-            size = parameters["size"]
+    def run(self, inputs: list[list[Any]]) -> list[Any]:
+        step, records = self.step, list(chain.from_iterable(inputs))
+        self.tried = len(records)
+        try:
+            if step.kind.shape is Shape.JOIN:
+                return self._joined(inputs)
+            if not step.kind.operator:
+                return records[: step.parameters.get("n")]
+            return self._output(operator_class(step)(step, self._tools), records)
+        except Exception as error:
+            what = str(error) if isinstance(error, CacheError) else f"{self.kind} raised {_name(error)}"
+            self._fault("raises", what if isinstance(error, CacheError) else f"{what} on {_show(records)}")
+            return []
+
+    def _output(self, operator: Any, records: list[Any]) -> list[Any]:
+        step = self.step
+        if size := step.parameters.get("size"):
             answers = self._answers(records[at : at + size] for at in range(0, len(records), size))
             self.tried = min(len(records), self.tried * size)
             return [record for _, answer in answers for record in answer]
-        if self.op.function is None or kind == "reduce_by_key":
-            self.tried = len(records)
-            answers = [(record, record) for record in records]
-        else:
+        if step.kind.takes_pairs:
+            records = self._pairs(records)
+        if step.kind.answer:
+            answers = self._answers(operator.subjects(records))
+            return operator.assemble([records[at] for at, _ in answers], [a for _, a in answers])  # type: ignore[no-any-return]
+        if step.kind.arguments == 2:
+            groups: dict[Any, list[Any]] = {}
+            for key, value in records:
+                groups.setdefault(key, []).append(value)
+            return self._reduced(groups)
+        if step.function:  # a key, which is not asked again
             answers = self._answers(records)
-        try:
-            return self._output(answers)
-        except Exception as error:
-            self._fault("raises", f"{kind} raised {_name(error)} on {_show([key for _, key in answers])}")
-            return []
+            records, keys = [records[at] for at, _ in answers], (key for _, key in answers)
+            operator.function = lambda record: next(keys)
+        output = operator.apply(records, True)
+        if step.kind.name == "top":
+            return [record for _, record in sorted(operator.rows, key=itemgetter(0), reverse=True)][
+                : operator.n
+            ]
+        return output if step.kind.shape is Shape.NARROW else operator.records()  # type: ignore[no-any-return]
 
-    def _output(self, answers: list[tuple[Any, Any]]) -> list[Any]:
-        """From each record and its answer or key."""
-        records, keys = [record for record, _ in answers], [answer for _, answer in answers]
-        parameters = self.op.step.parameters
-        match self.kind:
-            case "map":
-                return keys
-            case "flat_map":
-                return list(chain.from_iterable(keys))
-            case "filter":
-                return [record for record, kept in answers if kept]
-            case "count_by_value":
-                return list(Counter(records).items())
-            case "distinct":
-                return [
-                    answers[at][0] for at in sorted({k: at for at, k in [*enumerate(keys)][::-1]}.values())
-                ]
-            case "sort_by" | "top":
-                ordered = sorted(answers, key=itemgetter(1), reverse=parameters.get("reverse", True))
-                return [record for record, _ in ordered[: parameters.get("n")]]
-        groups = self._groups(records)
-        return list(groups.items()) if self.kind == "group_by_key" else self._reduced(groups)
+    def _joined(self, inputs: list[list[Any]]) -> list[Any]:
+        sides = []
+        for side, records in zip(self.step.inputs, inputs, strict=True):
+            operator = operator_class(side)(side, self._tools)
+            operator.apply(records, True)
+            sides.append(operator.result())
+        left, right = sides
+        check_keys_can_meet(left.facts["keys"], right.facts["keys"])
+        pieces, merging = [*left.pieces[1:], *right.pieces[1:]], Merging(False, tuple(right.facts["fields"]))
+        probe = operator_class(self.step)(self.step, self._tools, pieces, len(left.pieces) - 1, merging)
+        return list(islice(chain.from_iterable(probe), MAX_RECORDS))
 
     def _fault(self, kind: str, text: str) -> None:
         self.faults.setdefault(kind, text)
 
     def _affordable(self, inputs: Iterable[Any]) -> Iterator[Any]:
         deadline = time.monotonic() + _SECONDS_AN_OPERATION
-        for number, given in enumerate(islice(inputs, PAID_CALLS if self.op.options.keep else None)):
+        for number, given in enumerate(islice(inputs, PAID_CALLS if self.step.options.keep else None)):
             if number >= PAID_CALLS and time.monotonic() > deadline:
                 return
             yield given
 
     def _call(self, given: Any) -> Any:
-        answer = self.op.function(given)
+        step = self.step
+        answer = step.function(*([[given]] if step.batch else given if step.spreads_arguments else [given]))
+        answer = asyncio.run(answer) if step.is_async else answer
+        if step.batch:
+            [answer] = records_of(answer)
         if self.kind in ("flat_map", "map_batches"):
-            return list(islice(answer, MAX_RECORDS))
+            return list(islice(records_of(answer) if self.kind == "map_batches" else answer, MAX_RECORDS))
         return bool(answer) if self.kind == "filter" else answer
 
-    def _answers(self, inputs: Iterable[Any]) -> list[tuple[Any, Any]]:
-        """Each input beside the function's answer. An input on which it raises is left out."""
-        answers, repeats = [], []
-        for given in self._affordable(inputs):
+    def _answers(self, inputs: Iterable[Any]) -> list[tuple[int, Any]]:
+        """The number of each input beside the function's answer. An input on which it raises is left out."""
+        answers, repeats, self.tried = [], [], 0
+        for at, given in enumerate(self._affordable(inputs)):
             self.tried += 1
             argument = _copy(given)
             before, shown = Snapshot(argument), _show(given)
             try:
                 answer = self._call(argument)
             except Exception as error:
-                self._fault("raises", f"it raised {_name(error)} on {shown}")
+                if not self.step.skips_errors:
+                    self._fault("raises", f"it raised {_name(error)} on {shown}")
                 continue
             if self.kind == "filter" and not before.equals(Snapshot(argument)):
                 self._fault("alters", f"the filter alters its record: {shown} became {_show(argument)}")
-            answers.append((argument if self.kind == "filter" else given, answer))
+            answers.append((at, answer))
             if argument is not given or type(given) in (str, bytes, int, float, bool, tuple, type(None)):
                 repeats.append((given, Snapshot(answer), _show(answer)))
         # A volatile step may differ, and a kept one is paid for.
-        if not (self.op.options.volatile or self.op.options.keep):
+        if not (self.step.options.volatile or self.step.options.keep):
             self._repeat(repeats)
         return answers
 
@@ -143,20 +177,19 @@ class _Trial:
                     f"then {_show(again)}. Make it deterministic, or declare cm.op(volatile=True)",
                 )
 
-    def _groups(self, records: list[Any]) -> dict[Any, list[Any]]:
-        groups: dict[Any, list[Any]] = {}
+    def _pairs(self, records: list[Any]) -> list[Any]:
+        pairs = []
         for record in records:
             # Two letters, or a dict of two, would unpack without an error.
             is_sequence = isinstance(record, Sized) and not isinstance(record, str | bytes | Mapping | Set)
             if is_sequence and len(record) == 2:
-                key, value = record
-                groups.setdefault(key, []).append(value)
+                pairs.append(record)
             else:
                 self._fault("pairs", f"{self.kind} takes (key, value) pairs, but is fed {_show(record)}")
-        return groups
+        return pairs
 
     def _reduced(self, groups: dict[Any, list[Any]]) -> list[Any]:
-        function = self.op.function
+        function = self.step.function
 
         def from_left(values: Sequence[Any]) -> Any:
             return functools.reduce(function, values)

@@ -1,6 +1,7 @@
 """The `cachemgr` command. Each module registers its commands, and imports what is slow inside them."""
 
 import importlib
+import io
 import sys
 
 _COMMAND_MODULES = (
@@ -40,6 +41,8 @@ def main() -> None:
             print(f"cachemgr {metadata.version('cachemgr')}")
             raise typer.Exit
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a job's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name in _COMMAND_MODULES:
         importlib.import_module(f"{__name__}.{name}").register(app)
     try:

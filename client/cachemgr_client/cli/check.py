@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from cachemgr.errors import InputError
-from cachemgr_client.cli.jobs import JobName, prepared_job
+from cachemgr_client.cli.jobs import JobName, prepared_job, with_output
 from cachemgr_client.cli.options import Dir, Json
 from cachemgr_client.cli.output import print_json
 from cachemgr_client.printable import printable
@@ -24,23 +24,31 @@ def check(
     from contextlib import redirect_stdout
     from dataclasses import asdict
 
+    from cachemgr_client.api.dataset import request_for
     from cachemgr_client.checking.job_net import analyze_job_net, job_net
     from cachemgr_client.checking.sample import try_sample
-    from cachemgr_client.outputs import JsonlOutput
-    from cachemgr_client.runner.checks import inputs_and_faults
-    from cachemgr_client.runner.job import Job, reader_step
-    from cachemgr_client.runner.notices import always_runs
+    from cachemgr_client.data.notices import uncacheable, volatile
+    from cachemgr_client.graph.checks import inputs_and_faults
+    from cachemgr_client.graph.compile import Job
     from cachemgr_estimator.petri.pnml import write_pnml
 
-    request = prepared_job(job, dir=directory)._request(output=JsonlOutput(output) if output else None)
-    compiled = Job((reader_step(request.source), *request.steps), request.settings.job)
-    notes = [notice.detail for notice in always_runs(compiled)]
-    tried = None
+    request = request_for("check", with_output(prepared_job(job, dir=directory), output))
+    compiled = Job(request.nodes, request.settings.job)
+    notices = [
+        volatile(step.label)
+        if step.options.volatile
+        else uncacheable(step.label, str(step.obstacle), keep=step.options.keep)
+        for step in compiled.steps
+        if step.always_runs
+    ]
+    notes, tried = [notice.detail for notice in notices if not notice.fatal], None
     with redirect_stdout(sys.stderr):
-        files, faults = inputs_and_faults(request, compiled)
+        inputs, faults = inputs_and_faults(compiled, request.outputs, request.settings.dir)
+        faults += (notice.detail for notice in notices if notice.fatal)
         if sample and not faults:
-            counts, faults = try_sample(compiled, request.source, files)
-            tried = [{"operation": op.label, "records": counts[op.index - 1]} for op in compiled.ops[1:]]
+            counts, faults = try_sample(compiled, inputs)
+            tried = [{"operation": step.label, "records": count} for step, count in counts.items()]
+    files = [file for files in inputs.values() for file in files]
     net = job_net(compiled)
     analysis = analyze_job_net(net)
     faults += analysis.faults

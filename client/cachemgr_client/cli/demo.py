@@ -64,7 +64,8 @@ def _gather(files: list[str], copy: str) -> None:
 
     if files:
         with configure(policy="off"):
-            return read_text(files, errors="replace").write_text(copy)
+            read_text(files, errors="replace").write_text(copy)
+        return
     library = Path(sysconfig.get_path("stdlib"))
     folders = [path for path in library.iterdir() if path.is_dir() and not path.name.endswith("-packages")]
     with open(copy, "wb") as file:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -10,10 +10,12 @@ from cachemgr.errors import InputError
 from cachemgr_client.cli.options import Dir, Json, MaxSize, Server, Token, apply_flags
 from cachemgr_client.cli.output import print_json, tell
 
-if TYPE_CHECKING:
-    from cachemgr_client.dataset import Dataset
-
-JobName = Annotated[str, typer.Argument(metavar="JOB", help="file.py:variable, naming a Dataset.")]
+JobName = Annotated[
+    str,
+    typer.Argument(
+        metavar="JOB", help="file.py:variable, naming a Dataset, a lazy write, or a list of them."
+    ),
+]
 Name = Annotated[str | None, typer.Option("--job", help="The name that history and reports go by.")]
 Workers = Annotated[int | None, typer.Option(help="Worker processes. Default: the usable cores.")]
 Engine = Annotated[str | None, typer.Option(help="local, dask, or a scheduler's address.")]
@@ -21,12 +23,12 @@ Policy = Annotated[str | None, typer.Option(help="auto, always, refresh or off."
 AllowPickle = Annotated[bool | None, typer.Option(help="Exchange pickled items with the server.")]
 
 
-def load_job(name: str) -> "Dataset[Any]":
+def load_job(name: str) -> list[Any]:
     """The file runs as a module, with its folder on the path as a script has it."""
     import importlib.machinery
     import importlib.util
 
-    from cachemgr_client.dataset import Dataset
+    from cachemgr_client.api.dataset import Dataset, Write
 
     path, _, variable = name.rpartition(":")
     if not (path and variable.isidentifier()):
@@ -44,22 +46,45 @@ def load_job(name: str) -> "Dataset[Any]":
     # From the source: bytecode is trusted by size and whole seconds, and would miss a quick edit.
     exec(loader.source_to_code(loader.get_data(loader.path), loader.path), vars(module))
     job = getattr(module, variable, None)
-    if not isinstance(job, Dataset):
+    outputs = list(job) if isinstance(job, list | tuple) and not isinstance(job, Write) else [job]
+    if not (outputs and all(isinstance(each, Dataset | Write) for each in outputs)):
         found = [name for name, value in vars(module).items() if isinstance(value, Dataset)]
         what = f"a {type(job).__name__}, not a Dataset" if hasattr(module, variable) else "not defined"
         raise InputError(f"{variable} in {path} is {what}. Its Datasets: {', '.join(found) or 'none'}")
-    return job
+    return outputs
 
 
-def prepared_job(name: str, /, **flags: Any) -> "Dataset[Any]":
+def with_output(outputs: list[Any], path: str | None) -> list[Any]:
+    """The job's outputs, with its one dataset written to `path`, in the format that the name says."""
+    from cachemgr_client.api.dataset import Dataset
+
+    datasets = [each for each in outputs if isinstance(each, Dataset)]
+    if path is None:
+        return outputs
+    if len(datasets) != 1:
+        raise InputError(
+            f"--output needs a job with one dataset, not {len(datasets)}. Use write_...(lazy=True)"
+        )
+    suffixes, [dataset] = path.rstrip("/").lower().split(".")[-2:], datasets
+    table = (
+        dataset.write_parquet
+        if "parquet" in suffixes[1:]
+        else dataset.write_csv
+        if {"csv", "tsv"} & {*suffixes}
+        else None
+    )
+    return [(table or dataset.write_jsonl)(path, lazy=True) if each is dataset else each for each in outputs]
+
+
+def prepared_job(name: str, /, **flags: Any) -> list[Any]:
     """Flags hold while the file runs, and win over what it configures."""
     from contextlib import redirect_stdout
 
     apply_flags(**flags)
     with redirect_stdout(sys.stderr):
-        dataset = load_job(name)
+        outputs = load_job(name)
     apply_flags(**flags)
-    return dataset
+    return outputs
 
 
 def run(
@@ -82,9 +107,10 @@ def run(
     """Run a job. Its records go to standard output as JSON Lines, and its report to standard error."""
     import json
 
+    from cachemgr_client.api.dataset import run as run_outputs
     from cachemgr_client.latest import last_report
 
-    dataset = prepared_job(
+    outputs = prepared_job(
         job,
         job=name,
         workers=workers,
@@ -100,24 +126,26 @@ def run(
         progress=progress,
     )
     if output is None:
-        _print_records(dataset)
+        _print_records(outputs)
     else:
-        dataset.write_jsonl(output)
+        run_outputs(*with_output(outputs, output))
     if report := last_report():
         tell(json.dumps(report.to_dict()) if as_json else str(report))
 
 
-def _print_records(dataset: "Dataset[Any]") -> None:
+def _print_records(outputs: list[Any]) -> None:
     """What the job itself prints goes to standard error, in workers too, so the records stay clean."""
     from contextlib import closing
     from itertools import islice
 
+    from cachemgr_client.api import dataset
     from cachemgr_client.outputs import json_lines
 
     sys.stdout.flush()
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    records: Any = iter(dataset)
+    streams = len(outputs) == 1 and isinstance(outputs[0], dataset.Dataset)
+    records: Any = iter(outputs[0]) if streams else (r for each in dataset.run(*outputs) for r in each or ())
     with results, closing(records):
         while batch := list(islice(records, 256)):
             results.write(json_lines(batch))
@@ -140,12 +168,14 @@ def plan(
     """Say what a run would reuse, why not the rest, and how long it would take."""
     from contextlib import redirect_stdout
 
+    from cachemgr_client.api.dataset import plan as plan_outputs
+
     settings = {"dir": directory, "server": server, "token": token, "allow_pickle": allow_pickle}
-    dataset = prepared_job(
+    outputs = prepared_job(
         job, job=name, workers=workers, engine=engine, policy=policy, max_size=max_size, **settings
     )
     with redirect_stdout(sys.stderr):
-        planned = dataset.plan(sample=sample)
+        planned = plan_outputs(*outputs, sample=sample)
     if as_json:
         print_json(planned.to_dict())
     else:

@@ -9,7 +9,6 @@ from cachemgr.run_record import Reason
 from cachemgr_client.settings import Settings
 from cachemgr_estimator.units import format_size
 
-
 GENERATOR = "a shared random generator"
 
 
@@ -87,7 +86,9 @@ def cannot_be_kept(label: str, why: str) -> Notice:
 
 def changes_state(label: str, variable: str, *, keep: bool) -> Notice:
     if variable == GENERATOR:
-        why = f"it draws from {variable}, so each record depends on those before it. Use random.Random(record)"
+        why = (
+            f"it draws from {variable}, so each record depends on those before it. Use random.Random(record)"
+        )
         return uncacheable(label, why, keep=keep)
     why = (
         f"it changes {variable} while it runs. If that does not affect its result, declare"

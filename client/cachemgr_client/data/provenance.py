@@ -1,7 +1,7 @@
 """A result, and what it inherits from all that it was built from."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cachemgr.item import SideInput
@@ -65,6 +65,15 @@ class Provenance:
             self.skipped = (*self.skipped, *other.skipped)[:MOST_FAILURES]
         self.tainted |= other.tainted
         return self
+
+    def in_part(self, share: float, steps: Container[int]) -> "Provenance":
+        """No saving is claimed for the records that a limit did not want from these steps."""
+        scaled = {
+            id: Cost(cost.seconds * share, round(cost.records * share), round(cost.failed * share))
+            for id, cost in self.costs.items()
+            if id in steps
+        }
+        return replace(self, costs=self.costs | scaled)
 
     @classmethod
     def joined(cls, parts: Iterable["Provenance"]) -> "Provenance":

@@ -70,6 +70,8 @@ class AwayWorker:
         return outcome
 
     def _packed(self, error: BaseException | None) -> bytes | None:
-        if error is None or isinstance(error.error if isinstance(error, UserError) else error, self.unsure_of):
+        if error is None or isinstance(
+            error.error if isinstance(error, UserError) else error, self.unsure_of
+        ):
             return None
         return pack_error(error, self.context.job.classes)

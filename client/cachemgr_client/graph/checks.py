@@ -93,7 +93,9 @@ def _contradictions(job: Job, step: Step) -> Iterator[str]:
         return
     # Rows do not depend on the steps before them.
     by_row = bool(step.kind.answer) and options.per_record is not False and options.keep
-    if volatile := next((s for s in [step, *([] if by_row else job.before(step))] if s.options.volatile), None):
+    if volatile := next(
+        (s for s in [step, *([] if by_row else job.before(step))] if s.options.volatile), None
+    ):
         option = "keep=True" if options.keep else "store=True"
         where = "volatile=True" if volatile is step else f"the volatile step {volatile.label} before it"
         yield f"{option} contradicts {where}: what is volatile, or follows it, is never stored"

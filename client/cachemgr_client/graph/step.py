@@ -84,7 +84,9 @@ class Step:
     @functools.cached_property
     def is_paced(self) -> bool:
         """Whether one owner must make all its calls: the driver, in threads or on an event loop."""
-        return bool(self.kind.answer) and (self.is_async or any(o.paces for o in (self.options, *self.declared)))
+        return bool(self.kind.answer) and (
+            self.is_async or any(o.paces for o in (self.options, *self.declared))
+        )
 
     @functools.cached_property
     def table(self) -> str | None:

@@ -52,7 +52,10 @@ def records_of(returned: Any) -> Iterable[Any]:
         return returned
     if isinstance(returned, Mapping):
         columns = list(returned.values())
-        lengths = {len(c) if isinstance(c, Sized) and not isinstance(c, str | bytes | Mapping) else -1 for c in columns}
+        lengths = {
+            len(c) if isinstance(c, Sized) and not isinstance(c, str | bytes | Mapping) else -1
+            for c in columns
+        }
         if len(lengths) > 1 or -1 in lengths:
             raise InputError(
                 "the function returned a dict that is not columns of one length. Return a list of records:"

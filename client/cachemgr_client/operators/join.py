@@ -142,7 +142,10 @@ def slice_digests(tools: Tools, step: Step, inputs: list[Piece], leaves: int, ke
         None
         if digests is None
         else blake3(
-            b"".join(b"".join(map(digests.get, canonical(keys), repeat(bytes(16)))) for keys, _ in piece.columns(tools.codec))
+            b"".join(
+                b"".join(map(digests.get, canonical(keys), repeat(bytes(16))))
+                for keys, _ in piece.columns(tools.codec)
+            )
         ).hexdigest()
         for piece in inputs[:leaves]
     ]
@@ -214,13 +217,21 @@ class Probe:
                 # A later step may change a record, whose values another record would share.
                 yield copied([self._merged(*each) for each in batch], self._tools, own_records=True)
 
-    def _pairs(self, keys: list[Any], lefts: list[Any], groups: Mapping[Any, Any]) -> Iterable[tuple[Any, Any, Any]]:
+    def _pairs(
+        self, keys: list[Any], lefts: list[Any], groups: Mapping[Any, Any]
+    ) -> Iterable[tuple[Any, Any, Any]]:
         self.records_in += len(keys)
         if self._how in ("semi", "anti"):
             wanted = self._how == "semi"
-            return [(key, left, None) for key, left in zip(keys, lefts, strict=True) if (key in groups) is wanted]
+            return [
+                (key, left, None) for key, left in zip(keys, lefts, strict=True) if (key in groups) is wanted
+            ]
         none = () if self._how == "inner" else (_ABSENT,)
-        return ((key, left, right) for key, left in zip(keys, lefts, strict=True) for right in groups.get(key, none))
+        return (
+            (key, left, right)
+            for key, left in zip(keys, lefts, strict=True)
+            for right in groups.get(key, none)
+        )
 
     def _runs(self) -> Iterator[tuple[list[Any], list[Any], Mapping[Any, Any]]]:
         """Left records in order, each run with groups that hold its keys and fit in memory."""

@@ -20,10 +20,14 @@ _PART_FRAME = 512
 Kernel = Callable[..., list[Piece]]
 
 
-def merge(tools: Tools, step: Step, inputs: list[Piece], prefix: tuple[int, ...], bounded: bool) -> list[Piece]:
+def merge(
+    tools: Tools, step: Step, inputs: list[Piece], prefix: tuple[int, ...], bounded: bool
+) -> list[Piece]:
     """One piece of all the inputs; or, if `bounded`, nothing when their keys outgrow a partition."""
     combiner = operator_class(step)(step, tools)
-    most_keys = tools.limits.partition_weight * sum(piece.records for piece in inputs) / max(weight(inputs), 1)
+    most_keys = (
+        tools.limits.partition_weight * sum(piece.records for piece in inputs) / max(weight(inputs), 1)
+    )
     for piece in inputs:
         combiner.absorb(piece)
         if bounded and isinstance(combiner, ByKey) and len(combiner.table) > most_keys:
@@ -95,9 +99,7 @@ def firsts(tools: Tools, step: Step, inputs: list[Piece]) -> list[Piece]:
     combiner = Firsts(step, tools)
     for piece in inputs:
         combiner.absorb(piece)
-    return [
-        tools.writer().write(combiner.records()).finish()
-    ]
+    return [tools.writer().write(combiner.records()).finish()]
 
 
 def scatter_positions(tools: Tools, step: Step, inputs: list[Piece], first: int) -> list[Piece]:

@@ -237,7 +237,9 @@ class Sample(Operator):
 def awaited(value: Any) -> Any:
     if type(value) is CoroutineType:
         value.close()
-        raise InputError("the function returned a coroutine. Give the step the async def itself, or one that awaits it")
+        raise InputError(
+            "the function returned a coroutine. Give the step the async def itself, or one that awaits it"
+        )
     return value
 
 

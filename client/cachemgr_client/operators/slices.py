@@ -48,7 +48,9 @@ class Slicer(Kernels):
         buckets, starts = buckets_of(routed, 0), range(0, count, step)
         if step == 1:
             return [buckets.get(at, []) for at in starts]
-        routes = [self._route(buckets.get(at // step, []), first + at, min(step, count - at)) for at in starts]
+        routes = [
+            self._route(buckets.get(at // step, []), first + at, min(step, count - at)) for at in starts
+        ]
         return [pieces for some in (yield from together(routes)) for pieces in some]
 
 

@@ -29,7 +29,9 @@ def adopt(planner: Planner) -> None:
         finding.matches[0]
         for chain in job.chains
         if chain.step in kept and chain.step not in by_row and chain.feed in plan.leaves
-        for finding in planner.matcher.find([leaf.origin for leaf in plan.leaves[chain.feed]], chain.scope, exact=True)
+        for finding in planner.matcher.find(
+            [leaf.origin for leaf in plan.leaves[chain.feed]], chain.scope, exact=True
+        )
         if finding.matches
     ]
     keep_items(session, own or [match for covers, match in earlier if _lacks_rows(covers, by_row)])
@@ -42,4 +44,4 @@ def _lacks_rows(covers: Iterable[Step], by_row: set[Step]) -> bool:
 def keep_items(session: Session, matches: Iterable[Match]) -> None:
     keys = [item.key for match in matches for item in (match.item, *match.more) if not item.keep]
     for tier in session.tiers.by_name.values() if keys else ():
-        tier.writing(lambda cache: cache.keep(keys), None)
+        tier.tell(lambda cache: cache.keep(keys))

@@ -20,14 +20,16 @@ _RUNS_ASKED_FOR = 30
 
 
 class Baseline:
-    def __init__(self, job: Job, session: Session, names: Sequence[Name], site: list[Any] | None = None) -> None:
+    def __init__(
+        self, job: Job, session: Session, names: Sequence[Name], site: list[Any] | None = None
+    ) -> None:
         """`names` are those under which the job's last run is remembered, the most exact first."""
         self._job = job
         self._session = session
         self._site = site
         self._names = [("baseline", *name) for name in names]
         if site:
-            self._names.insert(0, (*self._names[0], site[1]))
+            self._names.insert(0, (*self._names[0], tuple(site[1])))
 
     @cached_property
     def before(self) -> dict[str, Any] | None:
@@ -43,7 +45,8 @@ class Baseline:
         server = self._session.tiers.server
         if self.before or server is None:
             return
-        for run in server.reading(lambda cache: cache.runs(job=self._job.name, limit=_RUNS_ASKED_FOR), []):
+        runs = server.reading(lambda cache: cache.runs(job=self._job.name, limit=_RUNS_ASKED_FOR), None)
+        for run in runs or ():
             try:
                 shared = dict(run.details["baseline"])
                 list(code_changes(shared["outline"], self._job))
@@ -60,7 +63,7 @@ class Baseline:
     @property
     def edited(self) -> int | None:
         """The id of the step that was edited last."""
-        return self.changes[0][0].id if self.changes else self.before and self.before["edited"]
+        return self.changes[0][0].id if self.changes else (self.before or {}).get("edited")
 
     def chances(self) -> dict[int, float]:
         steps = [step for step in self._job.steps if step.id == self.edited]
@@ -68,7 +71,12 @@ class Baseline:
 
     def is_current(self, root: str) -> bool:
         before = self.before
-        return bool(before and before.get("root", root) == root and not self.changes and before.get("site") == self._site)
+        return bool(
+            before
+            and before.get("root", root) == root
+            and not self.changes
+            and before.get("site") == self._site
+        )
 
     def remember(self, **inputs: Any) -> None:
         baseline = {"outline": outline(self._job), "edited": self.edited, "site": self._site, **inputs}
@@ -91,7 +99,9 @@ class Baseline:
 def action_site() -> list[Any] | None:
     """The main script's stamp, and its lines that lead to this action. None where a library has called it."""
     script, frame, lines = getattr(sys.modules.get("__main__"), "__file__", None), sys._getframe(), []
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("cachemgr_client", "contextlib", "functools")):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("cachemgr_client", "contextlib", "functools")
+    ):
         frame = frame.f_back
     if script is None or frame.f_code.co_filename != script:
         return None
@@ -121,7 +131,9 @@ def outline(job: Job) -> Outline:
 
 def _parameters(step: Step) -> dict[str, Any]:
     """A join's fields belong to the hidden steps of its sides."""
-    sides = {f"the {s.parameters['side']} key": s.parameters["on"] for s in step.inputs if "side" in s.parameters}
+    sides = {
+        f"the {s.parameters['side']} key": s.parameters["on"] for s in step.inputs if "side" in s.parameters
+    }
     return step.parameters | sides
 
 
@@ -132,7 +144,9 @@ def code_changes(before: Outline, job: Job) -> Iterator[tuple[Step, Reason]]:
         old = before[at] if at < len(before) else None
         if old and all(old[name] == new[name] for name in ("kind", "digest", "parameters")):
             continue
-        moved = len(before) != len(steps) and (old is None or old["label"] != step.label or new["digest"] in digests)
+        moved = len(before) != len(steps) and (
+            old is None or old["label"] != step.label or new["digest"] in digests
+        )
         if old is None or old["kind"] != new["kind"] or moved:
             yield step, Reason("code-changed", step.label, _reshaped(before, steps, at))
             return
@@ -140,7 +154,10 @@ def code_changes(before: Outline, job: Job) -> Iterator[tuple[Step, Reason]]:
         for kind, detail in found or [("code-changed", step.label)]:
             yield step, Reason(kind, step.label, detail)
     if len(before) > len(steps):
-        yield steps[-1], Reason("code-changed", steps[-1].label, f"the step {before[len(steps)]['label']} was removed")
+        yield (
+            steps[-1],
+            Reason("code-changed", steps[-1].label, f"the step {before[len(steps)]['label']} was removed"),
+        )
 
 
 def _reshaped(before: Outline, steps: list[Step], at: int) -> str:

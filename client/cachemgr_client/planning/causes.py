@@ -41,7 +41,9 @@ def of_rejections(scope: Scope, findings: Sequence[Finding]) -> list[Reason | No
 def _reason(scope: Scope, rejection: Rejection, load: float, recompute: float) -> Reason:
     label = label_of(scope.first(rejection.depth))
     times = f"loading the output of {label} would take {format_duration(load)}"
-    return Reason(rejection.kind, label, rejection.detail or f"{times}, recomputing it {format_duration(recompute)}")
+    return Reason(
+        rejection.kind, label, rejection.detail or f"{times}, recomputing it {format_duration(recompute)}"
+    )
 
 
 def departures(session: Session, scope: Scope, origins: Sequence[str]) -> list[Departure | None]:

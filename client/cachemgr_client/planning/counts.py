@@ -35,7 +35,9 @@ class Counts:
         self._missing: dict[Step, set[bytes]] = {}
         self._seen: set[tuple[Chain, int]] = set()
         self._read = Counter[str]()
-        self._outputs: dict[Stage, float] = {stage: result.records for stage, result in planner.plan.stored.items()}
+        self._outputs: dict[Stage, float] = {
+            stage: result.records for stage, result in planner.plan.stored.items()
+        }
         for stage in planner.plan.needed:
             self._outputs[stage] = self._stage(stage)
 
@@ -73,14 +75,18 @@ class Counts:
 
     def _input(self, chain: Chain, wanted: Wanted) -> tuple[list[Any], float]:
         node, source, read = wanted.node, chain.feed.source, self._read
-        if wanted.finding.matches and (result := load_result(self._planner.session, wanted.finding.matches[0], Metrics())):
+        if wanted.finding.matches and (
+            result := load_result(self._planner.session, wanted.finding.matches[0], Metrics())
+        ):
             pieces = result.pieces
         elif source is None:
             pieces = list(node.pieces)
         elif read["bytes"] > _COUNTED_BYTES and not self._has_rows(chain):
             return [], node.size * read["records"] / read["bytes"]
         else:
-            records = list(concatenated.from_iterable(b for split in node.splits for b in source.read(split, 4096)))
+            records = list(
+                concatenated.from_iterable(b for split in node.splits for b in source.read(split, 4096))
+            )
             read.update(bytes=node.size, records=len(records))
             return records, 0
         if not self._has_rows(chain):
@@ -126,7 +132,7 @@ class Counts:
 
         def values() -> Iterator[Any]:
             for at, row in enumerate(rows):
-                value = SKIPPED if row is None or row.value[0] & FAILED else decoded(row.value, self._tools)
+                value: Any = SKIPPED if row is None or row.value[0] & FAILED else decoded(row.value, self._tools)
                 if row and row.value[0] & CHANGED:
                     records[at], value = operator.restored(records[at], value[0]), value[1]
                 yield value

@@ -27,8 +27,8 @@ class Explainer:
         self._planner = planner
         self._session = planner.session
         job = self._job = planner.job
-        paths = [str(path) for step in job.readers if step.source for path in step.source.paths]
-        first = [step.label for step in job.shown[:2]]
+        paths = tuple(str(path) for step in job.readers if step.source for path in step.source.paths)
+        first = tuple(step.label for step in job.shown[:2])
         # A default job name changes with the steps, so a job is also known by its inputs and its first step.
         names = ((job.name, paths), (None, paths, first), (job.name,))
         self.baseline = Baseline(job, planner.session, names, action_site())
@@ -36,7 +36,9 @@ class Explainer:
 
     @property
     def _files(self) -> list[tuple[str, list[Split]]]:
-        return [(file.path, splits) for files in self._planner.plan.scanned.values() for file, splits in files]
+        return [
+            (file.path, splits) for files in self._planner.plan.scanned.values() for file, splits in files
+        ]
 
     @property
     def _root(self) -> str:
@@ -51,7 +53,9 @@ class Explainer:
         self.baseline.ask_server()
         if (before := self.baseline.before) and "rates" in before:
             try:
-                same = [step.history == old for step, old in zip(self._job.steps, before["steps"], strict=False)]
+                same = [
+                    step.history == old for step, old in zip(self._job.steps, before["steps"], strict=False)
+                ]
                 self._planner.rates.borrow(before["rates"], same, self._session.pace / float(before["pace"]))
             except MALFORMED:
                 return
@@ -73,7 +77,9 @@ class Explainer:
             return found
         stages = [stage for stage in planner.plan.needed if planner.is_cached(stage.scope)]
         for stage in stages[:_STAGES_EXPLAINED]:
-            [rejected] = causes.of_rejections(stage.scope, [planner.plan.wholes[stage]] if stage in planner.plan.wholes else []) or [None]
+            [rejected] = causes.of_rejections(
+                stage.scope, [planner.plan.wholes[stage]] if stage in planner.plan.wholes else []
+            ) or [None]
             [departure] = causes.departures(self._session, stage.scope, [planner.origin(stage)])
             if cause := rejected or (departure and causes.of_departure(departure, stage.label)):
                 found = [cause]
@@ -97,23 +103,35 @@ class Explainer:
             found = dict.fromkeys((each.node for each in missed), tuple(by_policy))
         else:
             covered = {step for step in chain_scope(chain).covers if step.id not in self._planner.uncached}
-            covered |= {step for step in self._job.steps if chain.steps[-1] in step.inputs and chain.steps[-1].kind.hidden}
+            covered |= {
+                step
+                for step in self._job.steps
+                if chain.steps[-1] in step.inputs and chain.steps[-1].kind.hidden
+            }
             changes = tuple(reason for step, reason in self.baseline.changes if step in covered)
-            same_reader = chain.feed.source and all(step is not chain.feed.step for step, _ in self.baseline.changes)
+            same_reader = chain.feed.source and all(
+                step is not chain.feed.step for step, _ in self.baseline.changes
+            )
             nodes = [each.node for each in missed]
             new_input = self._input_changes(nodes) if self.baseline.before and same_reader else {}
             rejections = causes.of_rejections(scope, [each.finding for each in missed])
             departures = causes.departures(self._session, scope, [node.origin for node in nodes])
             found = {}
             for node, rejected, departure in zip(nodes, rejections, departures, strict=True):
-                if cause := rejected or (departure and causes.of_departure(departure, causes.label_of(scope))):
+                if cause := rejected or (
+                    departure and causes.of_departure(departure, causes.label_of(scope))
+                ):
                     found[node] = (cause,)
-                    self.evicted_seconds += departure.seconds * (departure.reason == "evicted") if departure else 0
+                    self.evicted_seconds += (
+                        departure.seconds * (departure.reason == "evicted") if departure else 0
+                    )
                 elif node in new_input:
                     found[node] = (new_input[node],)
                 else:
                     found[node] = changes if self.baseline.before else (self._first_run,)
-        return plan._replace(frontier=[each._replace(causes=found.get(each.node, ())) for each in plan.frontier])
+        return plan._replace(
+            frontier=[each._replace(causes=found.get(each.node, ())) for each in plan.frontier]
+        )
 
     def new_share(self) -> float:
         """About what share of the records in the changed splits is new, going by how the files have grown."""
@@ -130,7 +148,10 @@ class Explainer:
     def remember(self) -> None:
         if self._session.policy.caches and not self.baseline.is_current(root := self._root):
             files = {
-                path: (sum(split.size for split in splits), b"".join(_short(split.origin) for split in splits))
+                path: (
+                    sum(split.size for split in splits),
+                    b"".join(_short(split.origin) for split in splits),
+                )
                 for path, splits in self._files
             }
             # Packed apart, so that an unchanged run of many files does not unpack them.
@@ -149,12 +170,17 @@ class Explainer:
             other = self._input_changed("the input is not that of the team's last run")
             return dict.fromkeys(leaves, other) if before["root"] != self._root else {}
         known = {origin for _, origins in self._files_before.values() for origin in _origins(origins)}
-        new = {leaf: split.path for leaf in leaves for split in leaf.splits if _short(split.origin) not in known}
+        new = {
+            leaf: split.path for leaf in leaves for split in leaf.splits if _short(split.origin) not in known
+        }
         sizes = {path: sum(split.size for split in splits) for path, splits in self._files}
         paths = list(dict.fromkeys(new.values()))
         details = {path: self._file_change(path, sizes.get(path, 0)) for path in paths[:_NAMED_FILES]}
         others = f"{_more_files(len(paths) - _NAMED_FILES)} new or changed"
-        if len(before["split_sizes"]) == len(self._split_sizes) and before["split_sizes"] != self._split_sizes:
+        if (
+            len(before["split_sizes"]) == len(self._split_sizes)
+            and before["split_sizes"] != self._split_sizes
+        ):
             details, others = {}, "split_size changed, and with it the splits"
         return {leaf: self._input_changed(details.get(path, others)) for leaf, path in new.items()}
 

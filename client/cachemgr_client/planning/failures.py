@@ -13,7 +13,7 @@ def failures_in(planner: Planner, provenance: Provenance) -> Callable[[], list[t
     """Each one's step, place and error. Finding a line is slow, so it is done when somebody asks."""
     skipped = provenance.skipped[:MOST_FAILURES]
     wanted, steps = {each.split for each in skipped}, planner.job.steps
-    splits: dict[str, Any] = {
+    splits: dict[str, tuple[Any, Any]] = {
         split.origin: (reader.source, split)
         for reader, files in (reversed(planner.plan.scanned.items()) if skipped else ())
         for _, own in reversed(files)
@@ -24,7 +24,9 @@ def failures_in(planner: Planner, provenance: Provenance) -> Callable[[], list[t
 
     @cache
     def failures() -> list[tuple[str, str, str]]:
-        places = [located(*splits[each.split], each.place) if each.split in splits else "" for each in skipped]
+        places = [
+            located(*splits[each.split], each.place) if each.split in splits else "" for each in skipped
+        ]
         return list(zip(labels, places, (each.error for each in skipped), strict=True))
 
     return failures

@@ -82,7 +82,9 @@ class Model:
         ahead = {name: corrected(time, (past or {}).get(name, ())) for name, time in costs.phases.items()}
         phases = added(so_far, ahead)
         seconds = sum(phases.values())
-        mine, others = ([r[1:] for r in errors or () if (r[0] == self._job_key) is own] for own in (True, False))
+        mine, others = (
+            [r[1:] for r in errors or () if (r[0] == self._job_key) is own] for own in (True, False)
+        )
         learn = partial(self._learn, seconds, kind, so_far, planned)
         low, high = interval(seconds, ASSUMED_ERRORS[kind], mine, others)
         return Forecast(seconds, low, high, phases, basis, costs.stored_bytes, unmeasured, learn)
@@ -185,7 +187,9 @@ class Model:
             seconds = pool.seconds([serial / (fills or 1)] * fills, rates.setup_seconds)
         return seconds + records * _ROW_SECONDS
 
-    def _learn(self, predicted: float, kind: str, spent: dict[str, float], planned: Any, metrics: Metrics) -> None:
+    def _learn(
+        self, predicted: float, kind: str, spent: dict[str, float], planned: Any, metrics: Metrics
+    ) -> None:
         """Rates are learnt apart. What a phase took beyond the model on this run's own rates is kept here."""
         planner = self._planner
 
@@ -204,10 +208,14 @@ class Model:
         rest = seconds - sum(spent.values()) - sum(actual.values()) - hindsight["load"]
         actual[first] = actual.get(first, 0.0) + rest
         past, errors = planner.session.hints.recall([self._phases_name, ("errors", kind)])
-        pairs = {name: [*(past or {}).get(name, ()), (hindsight[name], time)] for name, time in actual.items()}
+        pairs = {
+            name: [*(past or {}).get(name, ()), (hindsight[name], time)] for name, time in actual.items()
+        }
         planner.session.hints.remember(
             {
                 self._phases_name: {name: each[-_REMEMBERED_PHASES:] for name, each in pairs.items()},
-                ("errors", kind): [*(errors or ()), (self._job_key, predicted, seconds)][-_REMEMBERED_ERRORS:],
+                ("errors", kind): [*(errors or ()), (self._job_key, predicted, seconds)][
+                    -_REMEMBERED_ERRORS:
+                ],
             }
         )

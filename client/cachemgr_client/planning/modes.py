@@ -29,9 +29,16 @@ def modes_of(planner: Planner, changing: Collection[int] = ()) -> Modes:
     by_row.update(step for step in steps if step.kind.answer and policy.always_by_row(step))
     for step in free:
         known = rates.of_function(step)
-        if known and known.work.records_in >= _TELLING_RECORDS and not known.live and is_costly(planner, step):
+        if (
+            known
+            and known.work.records_in >= _TELLING_RECORDS
+            and not known.live
+            and is_costly(planner, step)
+        ):
             by_row.add(step)
-    return Modes(planner.uncached, frozenset(ordered), frozenset(step.id for step in by_row), frozenset(cheap))
+    return Modes(
+        planner.uncached, frozenset(ordered), frozenset(step.id for step in by_row), frozenset(cheap)
+    )
 
 
 def is_costly(planner: Planner, step: Step) -> bool:
@@ -81,6 +88,8 @@ def estimate(planner: Planner, modes: Modes, task: LeafTask, extent: float, size
         if start < len(steps):
             # A leaf pauses before a step by row, whose calls are tasks of their own.
             stop = next((at for at in range(start, len(steps)) if steps[at].id in modes.by_row), len(steps))
-            seconds, _ = planner.rates.seconds(steps[start:stop], planner.rates.seconds(steps[:start], extent)[1])
+            seconds, _ = planner.rates.seconds(
+                steps[start:stop], planner.rates.seconds(steps[:start], extent)[1]
+            )
             task.light, task.guessed = False, task.guessed or seconds is None
             task.seconds = max(task.seconds, size * _GUESSED_SECONDS_PER_BYTE if seconds is None else seconds)

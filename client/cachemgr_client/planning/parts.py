@@ -20,7 +20,10 @@ _LATER_SEGMENTS_TARGET = 4096
 
 
 def plan_ready_feeds(
-    planner: Planner, explainer: Explainer, modes: Modes, drive: Callable[[Flow[list[Subtree]]], list[Subtree]]
+    planner: Planner,
+    explainer: Explainer,
+    modes: Modes,
+    drive: Callable[[Flow[list[Subtree]]], list[Subtree]],
 ) -> None:
     """Plan the feeds whose input is there before anything is computed: files, and stored results."""
     plan = planner.plan
@@ -28,7 +31,9 @@ def plan_ready_feeds(
         if feed.step is None and feed.stages[0] in plan.stored:
             plan.leaves[feed] = drive(parts_of(feed, plan.stored[feed.stages[0]], planner.session.limits))
         if feed in plan.leaves:
-            plan.chains |= {each.chain: explainer.explained(each) for each in planner.plan_feed(feed, modes.ordered)}
+            plan.chains |= {
+                each.chain: explainer.explained(each) for each in planner.plan_feed(feed, modes.ordered)
+            }
 
 
 def parts_of(feed: Feed, result: Result, limits: Limits) -> Flow[list[Subtree]]:
@@ -38,7 +43,9 @@ def parts_of(feed: Feed, result: Result, limits: Limits) -> Flow[list[Subtree]]:
         assert stage.step
         ends = pairwise(accumulate(result.facts.get("segments", [len(pieces)]), initial=0))
         cutting = [
-            Shuffle(stage.step, limits).cut_parts(pieces[start:stop], feed.least, _LATER_SEGMENTS_TARGET if start else 1)
+            Shuffle(stage.step, limits).cut_parts(
+                pieces[start:stop], feed.least, _LATER_SEGMENTS_TARGET if start else 1
+            )
             for start, stop in ends
         ]
         pieces = flat((yield from together(cutting)))

@@ -109,7 +109,9 @@ class Planner:
         self.validity = Validity(session)
         self.matcher = Matcher(session, self.validity)
         self.rates = StepRates(job, session.hints)
-        self.uncached = job.from_on(step for step in job.steps if step.always_runs or not session.policy.caches)
+        self.uncached = job.from_on(
+            step for step in job.steps if step.always_runs or not session.policy.caches
+        )
         """The steps whose output no item holds."""
         self.plan = JobPlan({})
         self._trees: dict[tuple[Feed, bool], Subtree] = {}
@@ -120,7 +122,9 @@ class Planner:
         for feed in (chain.feed for chain in self.job.chains if chain.feed.source and not chain.parent):
             assert feed.step and feed.source
             files, remote = inputs[feed.step], mapper if feed.source.paths else None
-            splits = scan_files(feed.source, files, self.session.memo, spool=spool, mapper=remote, fresh=fresh)
+            splits = scan_files(
+                feed.source, files, self.session.memo, spool=spool, mapper=remote, fresh=fresh
+            )
             self.plan.scanned[feed.step] = list(zip(files, splits, strict=True))
             every = (split for each in splits for split in each)
             self.plan.leaves[feed] = [leaf_of_split(number, split) for number, split in enumerate(every)]
@@ -135,7 +139,11 @@ class Planner:
             if stage in needed or self._is_stored(stage, load):
                 continue
             needed.add(stage)
-            lazy = stage.inner is not None and stage.inner.step is None and not self._is_stored(stage.inner, load)
+            lazy = (
+                stage.inner is not None
+                and stage.inner.step is None
+                and not self._is_stored(stage.inner, load)
+            )
             waiting += stage.inner.inputs if stage.inner and lazy else stage.inputs
         running = {each for stage in needed for chain in stage.chains for each in chain.upward()}
         for stage in list(needed):
@@ -179,7 +187,9 @@ class Planner:
                 self._origins[stage] = origins[0]
             else:
                 scopes = (chain_scope(chain).operations for chain in stage.chains)
-                self._origins[stage] = keys.combined_origin("union", list(map(keys.item_key, origins, scopes)))
+                self._origins[stage] = keys.combined_origin(
+                    "union", list(map(keys.item_key, origins, scopes))
+                )
         return self._origins[stage]
 
     def _origin_of_chain(self, chain: Chain, stage: Stage) -> str:
@@ -198,7 +208,9 @@ class Planner:
         in_levels = stage.shape is Shape.TREE
         if (feed, in_levels) not in self._trees:
             leaves = self.plan.leaves[feed]
-            self._trees[feed, in_levels] = grow_tree(leaves, self.full_size(feed)) if in_levels else parent(leaves)
+            self._trees[feed, in_levels] = (
+                grow_tree(leaves, self.full_size(feed)) if in_levels else parent(leaves)
+            )
         return self._trees[feed, in_levels]
 
     def full_size(self, feed: Feed) -> int:
@@ -216,7 +228,11 @@ class Planner:
             root = with_small_files_together(root, self.full_size(feed)) if together else root
             by_leaf = any(step.id in ordered for step in chain.steps)
             # A lone chain's root is its stage's whole result, and was looked for as such.
-            top = [root] if root.is_leaf or (len(stage.chains) > 1 and stage.shape is Shape.TREE) else root.children
+            top = (
+                [root]
+                if root.is_leaf or (len(stage.chains) > 1 and stage.shape is Shape.TREE)
+                else root.children
+            )
             plans.append(ChainPlan(chain, root, self.frontier(chain, top, by_leaf=by_leaf)))
             if stage.codes and (len(stage.chains) > 1 or root.count > 1):
                 codes = stage.codes[stage.chains.index(chain)]

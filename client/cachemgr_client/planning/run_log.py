@@ -32,7 +32,11 @@ def across(chains: Iterable[tuple[Chain, Provenance]]) -> Provenance:
     chains = list(chains)
     provenance = Provenance.overlaid(each for _, each in chains)
     links = greatest(
-        {link.id: each.costs[link.step.id] for link in end.upward() if link.step and link.step.id in each.costs}
+        {
+            link.id: each.costs[link.step.id]
+            for link in end.upward()
+            if link.step and link.step.id in each.costs
+        }
         for end, each in chains
     )
     summed = Provenance()
@@ -85,7 +89,8 @@ class RunLog:
         self._used.append(provenance)
 
     def stored(self, stage: Stage, provenance: Provenance) -> None:
-        self.used(provenance)
+        if stage.step or stage in self._planner.job.outputs:  # a limit wants only part of any other
+            self.used(provenance)
         for reader in (step for step in stage.scope.covers if step.source):
             splits = self._splits(reader)
             self._count(reader, 0, len(splits), EXACT if stage in self._planner.job.outputs else SUBSET)
@@ -94,7 +99,9 @@ class RunLog:
         """Of a leaf, or of a node of its tree. Side inputs are left to the stage's whole result."""
         self._served.setdefault(chain, Provenance()).add(provenance, side_inputs=False)
 
-    def count(self, feed: Feed, node: Subtree, outcome: int, causes: Iterable[Reason] = (), *, again: bool = False) -> None:
+    def count(
+        self, feed: Feed, node: Subtree, outcome: int, causes: Iterable[Reason] = (), *, again: bool = False
+    ) -> None:
         """With `again`, another chain has given the reasons for these splits."""
         splits = node.count if feed.source else 0
         if feed.source and feed.step:
@@ -129,7 +136,10 @@ class RunLog:
         told = {cause.kind for cause in self._causes} & _WHOLESALE
         untold = [cause for cause in self.job_causes if cause.kind not in told]
         reasons: dict[str, Reason] = {}
-        for cause, splits in [*((cause, 0) for cause in (*self._notices.reasons, *untold)), *self._causes.items()]:
+        for cause, splits in [
+            *((cause, 0) for cause in (*self._notices.reasons, *untold)),
+            *self._causes.items(),
+        ]:
             known = reasons.setdefault(str(cause), cause)
             reasons[str(cause)] = replace(known, splits=known.splits + splits)
         covered = self._notices.reasons or any(cause.kind in _WHOLESALE for cause in self.job_causes)
@@ -152,7 +162,9 @@ class RunLog:
             seconds = sum(map(spent_seconds, [work, *hidden]))
             reused = max(0, cost.records - computed)
             feeding = tuple(places[each] for each in inputs if each in places)
-            records.append(StepRecord(step.label, computed, reused, seconds, step.kind.name, feeding, cost.failed))
+            records.append(
+                StepRecord(step.label, computed, reused, seconds, step.kind.name, feeding, cost.failed)
+            )
         return tuple(records)
 
     def _avoided(self, costs: dict[int, Cost]) -> dict[str, float]:

@@ -45,7 +45,13 @@ def take_sample(planner: Planner, context: WorkerContext, engine: LocalEngine) -
         whole_files = plan.chain.feed.source is not None and plan.chain.feed.source.whole_files
         samplers = 1 if any(step.options.keep for step in steps) else engine.workers
         tasks = [
-            SampleTask(leaves=chosen, share=share, wanted=frozenset(wanted), size=plan.root.extent, count=plan.root.count)
+            SampleTask(
+                leaves=chosen,
+                share=share,
+                wanted=frozenset(wanted),
+                size=plan.root.extent,
+                count=plan.root.count,
+            )
             for chosen, share in _dealt(leaves, samplers, whole_files)
         ]
         outcomes = _run(context, engine, tasks, harmless=all(step.stateless for step in steps))
@@ -62,7 +68,9 @@ def _cheapest_leaves(planner: Planner, plan: ChainPlan) -> list[tuple[LeafTask, 
     nodes = [node for node in plan.root.descendants() if node.is_leaf and node.size]
     left = [node for node in nodes if node in findings and findings[node].depth < chain.depth] or nodes
     starts = {
-        node: Finding([match for match in findings.get(node, Finding()).matches if match.depth < chain.depth][:1])
+        node: Finding(
+            [match for match in findings.get(node, Finding()).matches if match.depth < chain.depth][:1]
+        )
         for node in left
     }
     if not (starts and chain.steps):
@@ -75,7 +83,9 @@ def _cheapest_leaves(planner: Planner, plan: ChainPlan) -> list[tuple[LeafTask, 
     return [(leaf_task(planner, Modes(), {chain: each}), each.node.extent) for each in chosen]
 
 
-def _dealt(leaves: list[tuple[LeafTask, float]], workers: int, whole_files: bool) -> list[tuple[list[LeafTask], float]]:
+def _dealt(
+    leaves: list[tuple[LeafTask, float]], workers: int, whole_files: bool
+) -> list[tuple[list[LeafTask], float]]:
     """Each sampler's leaves, and the share of their records to use."""
     total, count = sum(size for _, size in leaves), math.ceil(_SHARE * len(leaves))
     samplers = min(workers, _MOST_SAMPLERS)
@@ -92,7 +102,9 @@ def _dealt(leaves: list[tuple[LeafTask, float]], workers: int, whole_files: bool
     return [([leaf for leaf, _ in chosen[at::samplers]], share) for at in range(min(samplers, count))]
 
 
-def _run(context: WorkerContext, engine: LocalEngine, tasks: list[SampleTask], *, harmless: bool) -> list[Outcome]:
+def _run(
+    context: WorkerContext, engine: LocalEngine, tasks: list[SampleTask], *, harmless: bool
+) -> list[Outcome]:
     outcomes = []
     try:
         if not (harmless and len(tasks) == 1):

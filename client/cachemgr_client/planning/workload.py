@@ -39,8 +39,12 @@ def changed_share(stage: Stage, chain: Chain, left: Workload) -> float:
     return min(1.0, share + 2 / _PARTS) if share and in_order else float(share > 0)
 
 
-def expected_workload(stage: Stage, count: int | None, records: float, changed: float, covered: int) -> Workload:
+def expected_workload(
+    stage: Stage, count: int | None, records: float, changed: float, covered: int
+) -> Workload:
     """Of a chain whose input is yet to be computed. Items cover so many steps of each unchanged leaf."""
     count = min(round(records), _PARTS if count is None else count)
     leaves = [Leaf(records / count, 0 if at < changed * count else covered) for at in range(count)]
-    return Workload(records, leaves, [Merge(1, [leaf.size for leaf in leaves])] if stage.shape in _MERGED else [])
+    return Workload(
+        records, leaves, [Merge(1, [leaf.size for leaf in leaves])] if stage.shape in _MERGED else []
+    )

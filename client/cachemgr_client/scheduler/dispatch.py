@@ -65,7 +65,11 @@ class Ticket:
 
 class Dispatcher:
     def __init__(
-        self, context: WorkerContext, engine: Engine, scratch: Scratch, on_outcome: Callable[[Outcome, bool], None]
+        self,
+        context: WorkerContext,
+        engine: Engine,
+        scratch: Scratch,
+        on_outcome: Callable[[Outcome, bool], None],
     ) -> None:
         """`on_outcome` is also told whether the unit ran in the driver."""
         self.context = context
@@ -106,7 +110,12 @@ class Dispatcher:
 
     def _append(self, ticket: Ticket) -> None:
         task = ticket.task
-        if task.in_driver or self._confined or not self.engine.takes(task) or any(p.live for p in task.inputs):
+        if (
+            task.in_driver
+            or self._confined
+            or not self.engine.takes(task)
+            or any(p.live for p in task.inputs)
+        ):
             self._here.append(ticket)
         else:
             self._away.append(ticket)
@@ -117,7 +126,9 @@ class Dispatcher:
         self._here, self._away, self._away_seconds = deque(), deque(), defaultdict(float)
         for ticket in waiting:
             # Nothing after an error will be wanted, and nothing more is paid for.
-            if not self._failure or (ticket.number < self._failure[0] and not isinstance(ticket.task, FillTask)):
+            if not self._failure or (
+                ticket.number < self._failure[0] and not isinstance(ticket.task, FillTask)
+            ):
                 self._append(ticket)
 
     def step(self, *, hurry: bool = False) -> bool:
@@ -152,7 +163,10 @@ class Dispatcher:
         seconds = sum(group.correction * each for group, each in self._away_seconds.items())
         tasks = len(self._away) + bool(busy_seconds)
         if isinstance(first.task, FillTask):
-            seconds, tasks = first.task.backlog, max(2, round(first.task.backlog / max(first.task.seconds, 1e-6)))
+            seconds, tasks = (
+                first.task.backlog,
+                max(2, round(first.task.backlog / max(first.task.seconds, 1e-6))),
+            )
         elif first.task.guessed and not first.group.estimated:
             few = first.group.blind and tasks < 8 * engine.workers
             if not (busy_seconds or (few and engine.start_seconds < _QUICK_START_SECONDS)):
@@ -208,7 +222,9 @@ class Dispatcher:
         place: Hashable = self.engine.place(first.task)
         while joins and queue and queue[0].group is group and seconds + queue[0].task.seconds <= room:
             # In the driver, a task between these two may be waiting in the other queue.
-            if self.engine.place(queue[0].task) != place or not (pooled or queue[0].number == unit[-1].number + 1):
+            if self.engine.place(queue[0].task) != place or not (
+                pooled or queue[0].number == unit[-1].number + 1
+            ):
                 break
             unit.append(queue.popleft())
             seconds += unit[-1].task.seconds
@@ -220,7 +236,9 @@ class Dispatcher:
         """The tasks that this run may compute. Those that another run holds are put off."""
         if not (leased := [ticket for ticket in unit if ticket.key]):
             return unit
-        refused = {ticket for ticket, ours in zip(leased, self._leases.claim(_keys(leased)), strict=True) if not ours}
+        refused = {
+            ticket for ticket, ours in zip(leased, self._leases.claim(_keys(leased)), strict=True) if not ours
+        }
         self._deferred += refused
         unit[0].group.refresh([ticket.task for ticket in leased if ticket not in refused])
         return [ticket for ticket in unit if ticket not in refused]
@@ -300,7 +318,9 @@ class Dispatcher:
     def settle_calls(self, *, wait: bool) -> None:
         """Take in the calls that have been answered and, with `wait`, those in flight. Nothing new starts."""
         self._collect(0.0)
-        while wait and (self._watched or any(isinstance(u[0].task, FillTask) for u in self._running.values())):
+        while wait and (
+            self._watched or any(isinstance(u[0].task, FillTask) for u in self._running.values())
+        ):
             self._collect(1.0)
 
     def abandon(self, *, wait_for_calls: bool) -> None:

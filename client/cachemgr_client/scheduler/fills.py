@@ -21,6 +21,7 @@ from cachemgr_client.data import notices
 from cachemgr_client.data.answers import FAILED, Computed, Filled, LiveAnswer, provenance_of_rows
 from cachemgr_client.data.metrics import Metrics
 from cachemgr_client.data.pieces import Piece
+from cachemgr_client.data.places import located, split_at
 from cachemgr_client.data.provenance import Provenance
 from cachemgr_client.graph.keys import rows_lease
 from cachemgr_client.graph.stages import Chain
@@ -28,14 +29,19 @@ from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import operator_class
 from cachemgr_client.planning.causes import of_departure
 from cachemgr_client.printable import printable
-from cachemgr_client.scheduler.dispatch import REMOTE_UNIT_SECONDS, UNIT_SECONDS, WORK_PER_CHECK, Group, Ticket
+from cachemgr_client.scheduler.dispatch import (
+    REMOTE_UNIT_SECONDS,
+    UNIT_SECONDS,
+    WORK_PER_CHECK,
+    Group,
+    Ticket,
+)
 from cachemgr_client.scheduler.loop import Promise
 from cachemgr_client.scheduler.state import RunState, changed_too_late
 from cachemgr_client.sources import Split
 from cachemgr_client.tasks import FillTask, Pause
 from cachemgr_client.worker.calls import check_state, decoded
 from cachemgr_client.worker.errors import blame
-from cachemgr_client.data.places import located, split_at
 from cachemgr_client.worker.waiting import keys_in, packed_answers, places_in
 from cachemgr_estimator.rates import Work
 
@@ -186,7 +192,11 @@ class Filler:
         rows = table.find(distinct, state.planner.validity, state.log.metrics)
         if state.job.classes:  # under a `version`, a class may have changed since
             rows = [row if row and self._is_readable(row) else None for row in rows]
-        return rows if len(distinct) == len(keys) else list(map(dict(zip(distinct, rows, strict=True)).get, keys))  # type: ignore[arg-type]
+        return (
+            rows
+            if len(distinct) == len(keys)
+            else list(map(dict(zip(distinct, rows, strict=True)).get, keys))
+        )  # type: ignore[arg-type]
 
     def _is_readable(self, row: FoundRow) -> bool:
         try:
@@ -258,7 +268,11 @@ class Filler:
     @property
     def _seconds_each(self) -> float | None:
         work = self._work
-        return work.seconds / work.records_in if work.records_in else self._state.planner.rates.per_record(self._step)
+        return (
+            work.seconds / work.records_in
+            if work.records_in
+            else self._state.planner.rates.per_record(self._step)
+        )
 
     @property
     def _fill_size(self) -> int:
@@ -274,13 +288,17 @@ class Filler:
 
     def _send(self) -> None:
         if self._deferred and not self._queue:
-            free = set(self._leases.wait([self._lease_of(call) for call in self._deferred[:_MOST_AWAITED]], 0.0))
+            free = set(
+                self._leases.wait([self._lease_of(call) for call in self._deferred[:_MOST_AWAITED]], 0.0)
+            )
             self._queue += (call for call in self._deferred if self._lease_of(call) in free)
             self._deferred = [call for call in self._deferred if self._lease_of(call) not in free]
         while (free_slots := self._slots - self._in_flight) > 0:
             size = self._fill_size
             while self._queue and len(self._claimed) < size:
-                wanted = min(len(self._queue), size * (free_slots if self._leases_rows else 1) - len(self._claimed))
+                wanted = min(
+                    len(self._queue), size * (free_slots if self._leases_rows else 1) - len(self._claimed)
+                )
                 self._claimed += self._claim([self._queue.popleft() for _ in range(wanted)])
             more_to_come = self._arrivals and not self._is_full
             if not self._claimed or (len(self._claimed) < size and more_to_come):
@@ -327,12 +345,21 @@ class Filler:
             state.dispatcher.watch(self._concurrent.submit(subjects), partial(self._take_concurrent, calls))
             return
         each = self._seconds_each or 0.0
-        share = self._opened and (len(self._queue) + len(calls) + self._work.records_in) / (self._total - sum(a.records for a in self._arrivals) or 1)
+        share = self._opened and (len(self._queue) + len(calls) + self._work.records_in) / (
+            self._total - sum(a.records for a in self._arrivals) or 1
+        )
         left = len(self._queue) + len(calls) + share * sum(arrival.records for arrival in self._arrivals)
         task = FillTask(step=self._step.id, inputs=[state.context.tools.writer().write(subjects).finish()])
         task.seconds, task.backlog = each * len(calls), each * left
-        task.in_driver = self._in_driver or (not self._proven and self._slots == 1 and not self._step.stateless and not state.dispatcher.engine.remote)
-        state.dispatcher.submit(Ticket(task, self._group, lambda reply: self._take(calls, reply.filled or Filled())))
+        task.in_driver = self._in_driver or (
+            not self._proven
+            and self._slots == 1
+            and not self._step.stateless
+            and not state.dispatcher.engine.remote
+        )
+        state.dispatcher.submit(
+            Ticket(task, self._group, lambda reply: self._take(calls, reply.filled or Filled()))
+        )
 
     def _take_concurrent(self, calls: list[_Call], filled: Filled) -> None:
         check_state(self._state.context, self._step, filled)
@@ -359,7 +386,11 @@ class Filler:
         if filled.unstorable:
             self._in_driver, self._merges_equals = True, False
             if self._table:
-                state.log.note(notices.unstorable(step.label, filled.unstorable, wanted=step.always_stored, keep=step.options.keep))
+                state.log.note(
+                    notices.unstorable(
+                        step.label, filled.unstorable, wanted=step.always_stored, keep=step.options.keep
+                    )
+                )
         if filled.changed:
             self._in_driver, self._merges_equals = True, False
             state.changed(step, filled.changed, in_driver=True)
@@ -374,12 +405,18 @@ class Filler:
             self._leases.finish(list(map(self._lease_of, calls)), ())
         for call, row in zip(calls, filled.rows, strict=False):
             self._pending.pop(call.key or b"", None)
-            served = call.waiters if self._merges_equals and not isinstance(row.answer, LiveAnswer) else call.waiters[:1]
+            served = (
+                call.waiters
+                if self._merges_equals and not isinstance(row.answer, LiveAnswer)
+                else call.waiters[:1]
+            )
             for leaf, at in served:
                 leaf.answers[at], leaf.missing = row.answer, leaf.missing - 1
                 leaf.computed.append(row)
             self._reused += len(served) - 1
-            self._queue.extendleft(_Call(call.key, [waiter]) for waiter in reversed(call.waiters[len(served) :]))
+            self._queue.extendleft(
+                _Call(call.key, [waiter]) for waiter in reversed(call.waiters[len(served) :])
+            )
         for leaf in {leaf for call in calls[: len(filled.rows)] for leaf, _ in call.waiters}:
             leaf.provenance.add(filled.shared)
         if rest := calls[len(filled.rows) :]:
@@ -400,7 +437,11 @@ class Filler:
         if isinstance(error, CacheError) and not isinstance(error, InputError):
             raise error
         source, splits, pause = leaf.arrival.chain.feed.source, leaf.arrival.splits, leaf.arrival.pause
-        place = located(source, *split_at(splits, pause.starts, places_in(pause.index)[at])) if source and splits else ""
+        place = (
+            located(source, *split_at(splits, pause.starts, places_in(pause.index)[at]))
+            if source and splits
+            else ""
+        )
         raise blame(error, self._step, place)
 
     def _release(self) -> None:
@@ -421,7 +462,13 @@ class Filler:
     def _show_progress(self) -> None:
         done, each = int(self._work.records_in), self._seconds_each
         left = self._total - done - self._reused if self._to_call is None else self._to_call - done
-        seconds = None if each is None else max(left, 0) * each / max(self._slots if self._step.is_paced or self._paid else self._slots // 2, 1)
+        seconds = (
+            None
+            if each is None
+            else max(left, 0)
+            * each
+            / max(self._slots if self._step.is_paced or self._paid else self._slots // 2, 1)
+        )
         self._state.progress.rows(self._step.label, done, self._reused, self._failed, self._total, seconds)
 
     def _explain(self) -> None:

@@ -16,7 +16,9 @@ from cachemgr_client.worker.passes import StepPass
 from cachemgr_client.worker.waiting import Waiting, answers_in
 
 
-async def first_of_leaf(state: RunState, fillers: Fillers, chain: Chain, wanted: Wanted, limit: int) -> Result:
+async def first_of_leaf(
+    state: RunState, fillers: Fillers, chain: Chain, wanted: Wanted, limit: int
+) -> Result:
     """At least `limit` records, if the leaf has them. What a costly step answers is stored as rows."""
     context, task = state.context, leaf_task(state.planner, state.modes, {chain: wanted})
     task.inputs = list(map(state.dispatcher.engine.fetch, task.inputs))
@@ -41,10 +43,9 @@ async def first_of_leaf(state: RunState, fillers: Fillers, chain: Chain, wanted:
             context.outcome = outcome  # fills may have run here meanwhile
         if end.records_out >= limit:
             break
-    if start.given and start.given.records:  # no saving is claimed for the records that were not wanted
-        share, given = start.top.records_out / start.given.records, start.given.provenance
-        costs = {id: Cost(c.seconds * share, round(c.records * share), round(c.failed * share)) for id, c in given.costs.items()}
-        start.given = replace(start.given, provenance=replace(given, costs=costs))
+    if given := start.given:
+        share = start.top.records_out / max(given.records, 1)
+        start.given = replace(given, provenance=given.provenance.in_part(share, given.provenance.costs))
     reply = run.finish()
     context.end()
     state.absorb(outcome, in_driver=True)

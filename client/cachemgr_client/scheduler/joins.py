@@ -16,13 +16,17 @@ class JoinFeed:
     def __init__(self, state: RunState, feed: Feed, sides: list[list[Result]]) -> None:
         assert feed.step
         self._state = state
-        check_keys_can_meet(*({f: key for leaf in side for f, key in leaf.facts["keys"].items()} for side in sides))
+        check_keys_can_meet(
+            *({f: key for leaf in side for f, key in leaf.facts["keys"].items()} for side in sides)
+        )
         order = -1 if feed.unmatched else 1
         (self._left_stage, right_stage), (lefts, rights) = feed.stages[::order], sides[::order]
         self._lefts = [leaf for leaf in lefts if leaf.pieces[0].records]
         how = feed.step.parameters["how"]
         self._keys_only = feed.unmatched or how in ("semi", "anti")
-        rows = (piece for leaf in rights for piece in (leaf.pieces[:1] if self._keys_only else leaf.pieces[1:]))
+        rows = (
+            piece for leaf in rights for piece in (leaf.pieces[:1] if self._keys_only else leaf.pieces[1:])
+        )
         self._rows = [piece for piece in rows if piece.records]
         self._right = digest_of("side", self._keys_only, part_origins(right_stage, self._rows))
         fields = dict.fromkeys(name for leaf in rights for name in leaf.facts["fields"])
@@ -39,7 +43,9 @@ class JoinFeed:
             records = left.pieces[1:]
             content = digest_of("left", part_origins(self._left_stage, records))
             origin = keys.probe_origin(content, str(right), self._merging)
-            leaf = Subtree(origin, weight(records), origin, number, 1, sum(p.records for p in records), is_leaf=True)
+            leaf = Subtree(
+                origin, weight(records), origin, number, 1, sum(p.records for p in records), is_leaf=True
+            )
             leaf.arguments = (len(records), self._merging)
             leaf.digested = right is not None and not any(piece.unstorable for piece in records)
             leaves.append(leaf)
@@ -71,11 +77,15 @@ class JoinFeed:
             room = weight(asking[n] for n in missing) // state.dispatcher.engine.workers + 1
             room = min(max(room, weight(self._rows)), 4 * state.session.limits.partition_weight)
             groups = list(neighbours(missing, lambda number: asking[number].weight, room))
-            calls = [([*(asking[n] for n in group), *self._rows], len(group), self._keys_only) for group in groups]
+            calls = [
+                ([*(asking[n] for n in group), *self._rows], len(group), self._keys_only) for group in groups
+            ]
         else:
             calls = [([asking[number], *self._slices[number]], 1, self._keys_only) for number in missing]
         results = await state.drive(self.slicer.results(slice_digests, calls))
-        for number, digest in zip(missing, (d for result in results for d in result.facts["slices"]), strict=True):
+        for number, digest in zip(
+            missing, (d for result in results for d in result.facts["slices"]), strict=True
+        ):
             digests[number] = digest
         state.session.hints.remember({names[number]: digests[number] for number in missing})
         return digests

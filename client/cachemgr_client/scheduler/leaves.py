@@ -48,7 +48,9 @@ class _Leaf(NamedTuple):
 
 
 class FeedRun:
-    def __init__(self, state: RunState, fillers: Fillers, feed: Feed, served: dict[Step, tuple[int, int]]) -> None:
+    def __init__(
+        self, state: RunState, fillers: Fillers, feed: Feed, served: dict[Step, tuple[int, int]]
+    ) -> None:
         """`served` has, for each step that could change its state, the furthest leaf that is past it."""
         self._state = state
         self._fillers = fillers
@@ -74,7 +76,13 @@ class FeedRun:
                     leaf = leaves.setdefault(node.first, _Leaf(node, {}, {}))
                     leaf.wanted[plan.chain], leaf.results[plan.chain.id] = wanted, promise
         if supply:
-            await supply([leaf.node for leaf in leaves.values() if not all(w.finding.matches for w in leaf.wanted.values())])
+            await supply(
+                [
+                    leaf.node
+                    for leaf in leaves.values()
+                    if not all(w.finding.matches for w in leaf.wanted.values())
+                ]
+            )
         self.unfinished = len(leaves)
         for _, leaf in sorted(leaves.items()):
             state.loop.spawn(self._run(leaf))
@@ -104,9 +112,15 @@ class FeedRun:
         for promise in leaf.results.values():
             await promise
         depths = [(reply.loaded[chain.id], chain) for chain in leaf.wanted]
-        own = [(depth, chain) for depth, chain in depths if chain.depth and chain.steps[-1].kind.name != "key_codes"]
+        own = [
+            (depth, chain)
+            for depth, chain in depths
+            if chain.depth and chain.steps[-1].kind.name != "key_codes"
+        ]
         outcome = max((outcome_of(chain, depth) for depth, chain in own), default=EXACT)
-        state.log.count(self._feed, leaf.node, outcome, [c for each in leaf.wanted.values() for c in each.causes])
+        state.log.count(
+            self._feed, leaf.node, outcome, [c for each in leaf.wanted.values() for c in each.causes]
+        )
         state.progress.advance(seconds)
         self.unfinished -= 1
 
@@ -116,15 +130,19 @@ class FeedRun:
         in_order = modes.ordered - modes.by_row
         if not in_order:
             return None
-        links = {link for end in leaf.wanted for link in end.upward() if link.step and link.step.id in in_order}
+        links = {
+            link for end in leaf.wanted for link in end.upward() if link.step and link.step.id in in_order
+        }
         first = min(links, key=lambda link: link.steps[-1].id, default=None)
         if first and sum(chain.step is first.step for chain in state.job.chains) > 1:
             first = None
         past = False
         for end in leaf.wanted:
-            stop = min((link.depth for link in end.upward() if link in links - {first}), default=end.depth + 1)
+            stop = min(
+                (link.depth for link in end.upward() if link in links - {first}), default=end.depth + 1
+            )
             task.ends[end.id] = matches = [match for match in task.ends[end.id] if match.depth < stop]
-            past |= first in end.upward() and any(first and match.depth >= first.depth for match in matches)
+            past |= any(link is first and m.depth >= link.depth for link in end.upward() for m in matches)
         estimate(state.planner, modes, task, leaf.node.extent, leaf.node.size)
         if first is None:
             return None
@@ -157,7 +175,9 @@ class FeedRun:
             stateless = all(step.stateless for step in steps)
             loads = any(step.fingerprint and step.fingerprint.memos for step in steps)
             whole = self._feed.source is not None and self._feed.source.whole_files
-            self._groups[resumed] = Group(self._refresh, blind=loads or (whole and stateless), stateless=stateless)
+            self._groups[resumed] = Group(
+                self._refresh, blind=loads or (whole and stateless), stateless=stateless
+            )
         reply = await state.submit(task, self._groups[resumed], None if turn else self._lease(task, chains))
         for id in reply.changed:
             self._check_order(state.job.steps[id], chains, leaf.node)
@@ -176,7 +196,9 @@ class FeedRun:
         chain, inputs = state.job.chains[pause.chain], [*pause.records, pause.index]
         step, records = chain.steps[-1], sum(piece.records for piece in pause.records)
         bare = replace(pause, records=[], index=replace(pause.index, data=b""), head=None)
-        task = LeafTask(origin=paused.origin, ends={id: [] for id in pause.ends}, splits=paused.splits, resumes=bare)
+        task = LeafTask(
+            origin=paused.origin, ends={id: [] for id in pause.ends}, splits=paused.splits, resumes=bare
+        )
         if pause.head or step.id in state.modes.by_row:
             state.by_row(step)
             arrival = Arrival(chain, paused.splits, pause, state.loop.promise())
@@ -186,7 +208,9 @@ class FeedRun:
         else:
             turn = await self._turn(leaf, chain)
         later = state.job.chains[pause.ends[0]].steps[chain.depth :]
-        seconds, _ = state.planner.rates.seconds([s for s in later if s.id not in state.modes.by_row], records)
+        seconds, _ = state.planner.rates.seconds(
+            [s for s in later if s.id not in state.modes.by_row], records
+        )
         task.inputs, task.guessed = inputs, seconds is None
         task.seconds = TASK_SECONDS + (seconds or 0.0) + records * _RESUMING_SECONDS_PER_RECORD
         await self._follow(leaf, task, turn, pause.chain)
@@ -198,7 +222,9 @@ class FeedRun:
         for chain in chains:
             steps = planner.cached_scope(chain).steps
             always = not planner.session.policy.weighs or any(step.always_stored for step in steps)
-            missing = len(steps) > max(task.ends[chain.id][0].depth if task.ends[chain.id] else 0, bool(chain.feed.source))
+            missing = len(steps) > max(
+                task.ends[chain.id][0].depth if task.ends[chain.id] else 0, bool(chain.feed.source)
+            )
             if missing and (always or task.guessed or task.seconds > _LEASED_SECONDS):
                 return item_key(task.origin, [step.operation for step in steps])
         return None
@@ -207,8 +233,13 @@ class FeedRun:
         """A cluster's workers are not asked: that would be a call to every host before every task."""
         planner, ordered = self._state.planner, self._state.modes.ordered
         for id in {id for task in tasks for id in task.ends}:
-            wanting, scope = [task for task in tasks if id in task.ends], planner.cached_scope(planner.job.chains[id])
-            scope = scope.first(next((at for at, step in enumerate(scope.steps) if step.id in ordered), len(scope.steps)))
+            wanting, scope = (
+                [task for task in tasks if id in task.ends],
+                planner.cached_scope(planner.job.chains[id]),
+            )
+            scope = scope.first(
+                next((at for at, step in enumerate(scope.steps) if step.id in ordered), len(scope.steps))
+            )
             findings = planner.matcher.find([str(task.origin) for task in wanting], scope, without=CLUSTER)
             for task, finding in zip(wanting, findings, strict=True):
                 if finding.depth > (task.ends[id][0].depth if task.ends[id] else 0):

@@ -44,7 +44,9 @@ class Progress:
             left = remaining_seconds(self.predicted_seconds, share, self._phases.elapsed)
             self._draw(share, f"{self._finished}/{self._count} {self._what}", left)
 
-    def rows(self, label: str, done: int, reused: int, failed: int, total: int, seconds: float | None) -> None:
+    def rows(
+        self, label: str, done: int, reused: int, failed: int, total: int, seconds: float | None
+    ) -> None:
         """A costly step is being answered, which is then most of what there is to wait for."""
         self._answering = done + reused < total
         if self._is_due(seconds):
@@ -62,7 +64,9 @@ class Progress:
         self._next_draw = self._phases.elapsed + self._redraw_seconds
         if self._bar is None:
             self._bar = (_NotebookBar if _is_notebook() else _TerminalBar)(printable(self._name))
-        self._bar.show(share, note if seconds_left is None else f"{note}, about {format_duration(seconds_left)} left")
+        self._bar.show(
+            share, note if seconds_left is None else f"{note}, about {format_duration(seconds_left)} left"
+        )
 
     def close(self) -> None:
         if self._bar is not None:

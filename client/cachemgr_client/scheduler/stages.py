@@ -101,7 +101,9 @@ class Scheduler:
         state = self.state
         await self._once(("leaves", feed), lambda: self._leaves(feed))
         plans = [plan for chain, plan in self._plan.chains.items() if chain.feed is feed]
-        plans = plans or list(map(state.explainer.explained, self._planner.plan_feed(feed, state.modes.ordered)))
+        plans = plans or list(
+            map(state.explainer.explained, self._planner.plan_feed(feed, state.modes.ordered))
+        )
         self._feed_runs[feed] = run = FeedRun(state, self.fillers, feed, self._served)
         return await run.start(plans, self._joins[feed].supply if feed in self._joins else None)
 
@@ -139,7 +141,9 @@ class Scheduler:
         deliveries = await self._deliveries(stage.chains)
         chains = [[await result for result in delivery.values()] for delivery in deliveries]
         joined = [Provenance.joined(result.provenance for result in results) for results in chains]
-        return list(concatenated.from_iterable(chains)), self._provenance(list(zip(stage.chains, joined, strict=True)))
+        return list(concatenated.from_iterable(chains)), self._provenance(
+            list(zip(stage.chains, joined, strict=True))
+        )
 
     async def _merged(self, stage: Stage, results: list[Result], *, small: bool = False) -> Result:
         """Its provenance is only that of the merging. The results give up their pieces."""
@@ -158,17 +162,23 @@ class Scheduler:
             self._node(stage, plan, plan.root, delivery, stores=several)
             for plan, delivery in zip(plans, deliveries, strict=True)
         )
-        provenance = self._provenance([(plan.chain, root.provenance) for plan, root in zip(plans, roots, strict=True)])
+        provenance = self._provenance(
+            [(plan.chain, root.provenance) for plan, root in zip(plans, roots, strict=True)]
+        )
         merged = await self._merged(stage, roots) if several else Result(roots[0].pieces)
         return self._ended(stage, merged, provenance)
 
-    async def _node(self, stage: Stage, plan: ChainPlan, node: Subtree, delivery: Delivery, *, stores: bool) -> Result:
+    async def _node(
+        self, stage: Stage, plan: ChainPlan, node: Subtree, delivery: Delivery, *, stores: bool
+    ) -> Result:
         if node in delivery:
             return await delivery[node]
         below = (self._node(stage, plan, child, delivery, stores=True) for child in node.children)
         results = await self.state.loop.gather(below)
         source = plan.chain.feed.source
-        merged = await self._merged(stage, results, small=bool(source) and 0 < node.size <= self._planner.full_size(plan.chain.feed))
+        merged = await self._merged(
+            stage, results, small=bool(source) and 0 < node.size <= self._planner.full_size(plan.chain.feed)
+        )
         merged.provenance = Provenance.joined([merged.provenance, *(result.provenance for result in results)])
         if stores and node.digested:
             await self.state.store(node.origin, plan.chain.scope, merged)
@@ -179,7 +189,9 @@ class Scheduler:
         ends = await self._segment_ends(stage, results)
         if len(ends) < 2:
             return self._ended(stage, await self._merged(stage, results), provenance)
-        segments = await self.state.loop.gather(self._segment(stage, results[a:b]) for a, b in pairwise([0, *ends]))
+        segments = await self.state.loop.gather(
+            self._segment(stage, results[a:b]) for a, b in pairwise([0, *ends])
+        )
         merged = Result(
             [piece for segment in segments for piece in segment.pieces],
             Provenance.joined(segment.provenance for segment in segments),
@@ -193,7 +205,9 @@ class Scheduler:
         from cachemgr_client.operators.segments import MOST_CODES, segment_ends
 
         state = self.state
-        codes = [await result for delivery in await self._deliveries(stage.codes) for result in delivery.values()]
+        codes = [
+            await result for delivery in await self._deliveries(stage.codes) for result in delivery.values()
+        ]
         if sum(result.records for result in results) > MOST_CODES:
             return []
         pieces = [state.dispatcher.engine.fetch(result.pieces[0]) for result in codes]
@@ -206,7 +220,9 @@ class Scheduler:
         origin = keys.segment_origin(part_origins(stage, pieces))
         # A lone leaf's groups are merged already.
         lone = len(results) == 1 and stage.step.function is None and stage.step.kind.takes_pairs
-        storable = not lone and self._planner.is_cached(scope) and not any(piece.unstorable for piece in pieces)
+        storable = (
+            not lone and self._planner.is_cached(scope) and not any(piece.unstorable for piece in pieces)
+        )
         matches = self._planner.matcher.find([origin], scope, exact=True)[0].matches[:1] if storable else []
         self._planner.matcher.touch(matches)
         if matches and (stored := await state.load(matches[0])):
@@ -219,7 +235,9 @@ class Scheduler:
     def _ended(self, stage: Stage, merged: Result, provenance: Provenance) -> Result:
         assert stage.step
         merged.provenance = provenance.add(merged.provenance)
-        self._planner.rates.saw_merge(stage.step, provenance.costs.get(stage.step.id, Cost()).records, merged.records)
+        self._planner.rates.saw_merge(
+            stage.step, provenance.costs.get(stage.step.id, Cost()).records, merged.records
+        )
         return merged
 
     async def _first(self, stage: Stage) -> Result:
@@ -229,10 +247,15 @@ class Scheduler:
         inner = await (self._lazily(stage.inner, limit) if lazy else self._result(stage.inner))
         records: list[Any] = []
         for piece in inner.pieces:
-            batches = state.context.tools.batches([state.dispatcher.engine.fetch(piece)] if len(records) < limit else [])
+            batches = state.context.tools.batches(
+                [state.dispatcher.engine.fetch(piece)] if len(records) < limit else []
+            )
             while len(records) < limit and (batch := next(batches, None)) is not None:
                 records += batch[: limit - len(records)]
         provenance = Provenance().add(inner.provenance)
+        if stage.inner.step is None and stage.inner in self._plan.stored:
+            steps = {step.id for chain in stage.inner.chains for step in chain.steps}
+            provenance = provenance.in_part(len(records) / max(inner.records, 1), steps)
         provenance.spend(stage.step.id, Cost(records=len(records)))
         state.log.metrics.work[stage.step.id].add(Work(0.0, len(records), len(records)))
         return Result([state.context.tools.writer().write(records).finish()], provenance)

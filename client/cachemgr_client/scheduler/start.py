@@ -26,7 +26,9 @@ def start(scheduler: Scheduler, *, pausing: bool) -> list[Iterator[Piece]]:
         adopt(planner)
     pool = Pool(engine.workers, engine.start_seconds, engine.remote)
     model = Model(planner, state.modes, pool, state.context.spec.chances)
-    state.log.forecast = forecast = model.forecast(planner.phases.so_far(), guessed_misses(planner, state.explainer))
+    state.log.forecast = forecast = model.forecast(
+        planner.phases.so_far(), guessed_misses(planner, state.explainer)
+    )
     state.progress.predicted_seconds = forecast and forecast.seconds
 
     def resting(pieces: Iterator[Piece]) -> Iterator[Piece]:

@@ -106,7 +106,13 @@ class RunState:
         self._ticks.append((promise := self.loop.promise(), hurry))
         return promise
 
-    def arrive(self, step: Step, position: Any, arrival: T, opened: Callable[[Step, list[T]], Coroutine[Any, Any, None]]) -> None:
+    def arrive(
+        self,
+        step: Step,
+        position: Any,
+        arrival: T,
+        opened: Callable[[Step, list[T]], Coroutine[Any, Any, None]],
+    ) -> None:
         """Wait at a step's gate. It opens, for all who came and in their order, once nobody else can come."""
         self._gates.setdefault((step.id, opened), []).append((position, arrival))
 
@@ -121,7 +127,9 @@ class RunState:
             task.in_driver = task.step in self.modes.ordered | self._driver_only
         sort = (type(task), getattr(task, "step", None), getattr(task, "kernel", None))
         promise = self.loop.promise()
-        self.dispatcher.submit(Ticket(task, group or self._groups.setdefault(sort, Group()), promise.set, key))
+        self.dispatcher.submit(
+            Ticket(task, group or self._groups.setdefault(sort, Group()), promise.set, key)
+        )
         return promise
 
     async def drive(self, flow: Flow[T]) -> T:
@@ -135,12 +143,14 @@ class RunState:
     async def load(self, match: Match) -> Result | None:
         replies = [self.submit(LoadTask(match=match, item=item)) for item in (match.item, *match.more)]
         results = [(await reply).results.get(0) for reply in replies]
-        return result_of(match, [result and result.pieces for result in results])
+        return result_of(match, [result.pieces if result else None for result in results])
 
     async def store(self, origin: str, scope: Scope, result: Result, *, whole: bool = False) -> None:
         policy, provenance = self.session.policy, result.provenance
         step = next(step for step in reversed(scope.covers) if not step.kind.hidden)
-        if policy.stores(step) is False or not (self.planner.is_cached(scope) and policy.admits(step, provenance)):
+        if policy.stores(step) is False or not (
+            self.planner.is_cached(scope) and policy.admits(step, provenance)
+        ):
             return
         small, keep = whole and result.length <= SMALL_RESULT_BYTES, policy.keeps_items(step)
         if obstacle := next((piece.unstorable for piece in result.pieces if piece.unstorable), None):

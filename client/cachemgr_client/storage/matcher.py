@@ -68,11 +68,15 @@ class Matcher:
             return findings
         began, operations = self._session.clock.timer(), scope.operations
         for tier in (tier for name, tier in self._session.tiers.by_name.items() if name != without):
-            wanted = [at for at, f in enumerate(findings) if all(m.depth < len(operations) for m in f.matches)]
+            wanted = [
+                at for at, f in enumerate(findings) if all(m.depth < len(operations) for m in f.matches)
+            ]
             hits = tier.lookup([origins[at] for at in wanted], operations) if wanted else []
             for at, items in zip(wanted, hits, strict=True):
                 for item in items:
-                    if (depth := len(item.description.operations)) == len(operations) or (depth and not exact):
+                    if (depth := len(item.description.operations)) == len(operations) or (
+                        depth and not exact
+                    ):
                         self._consider(findings[at], item, tier, scope, depth)
         for finding in findings:
             if finding.matches:
@@ -122,7 +126,9 @@ class Matcher:
             if step not in self._unobserved:
                 self._unobserved[step] = "size" in step.parameters or may_rest_on_unobserved(step.function)
             if self._unobserved[step]:
-                return Objection("not-stored", f"an earlier release could not see all that {step.label} reads")
+                return Objection(
+                    "not-stored", f"an earlier release could not see all that {step.label} reads"
+                )
         return None
 
     def _match(self, match: Match, tier: Tier, decoded: bool) -> Match | Objection:
@@ -135,7 +141,9 @@ class Matcher:
         more: tuple[Item, ...] = ()
         if notes.bundles:
             count, digest = notes.bundles
-            origins = [bundle_origin(item.description.origin, digest, n) for n in range(1, min(count, _MOST_BUNDLES))]
+            origins = [
+                bundle_origin(item.description.origin, digest, n) for n in range(1, min(count, _MOST_BUNDLES))
+            ]
             hits = tier.lookup(origins, item.description.operations)
             if not all(hits):
                 return Objection("evicted", "a part of the result is gone")
@@ -145,7 +153,9 @@ class Matcher:
 
     def _rank(self, finding: Finding, scope: Scope) -> None:
         """The longest match wins, unless a shorter one, or the input itself, is clearly cheaper."""
-        longest, *shorter = finding.matches = sorted(finding.matches, key=lambda m: (-m.depth, m.load_seconds))
+        longest, *shorter = finding.matches = sorted(
+            finding.matches, key=lambda m: (-m.depth, m.load_seconds)
+        )
         if longest.notes.whole:
             return
         covered = enumerate(scope.first(longest.depth).covers)

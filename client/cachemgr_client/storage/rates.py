@@ -105,7 +105,9 @@ class StepRates:
     def _growth(self, step: Step, work: Work) -> Growth | None:
         if step not in self._merged or not work.splits:
             return None
-        return Growth.through((work.records_in / work.splits, work.records_out / work.splits), self._merged[step])
+        return Growth.through(
+            (work.records_in / work.splits, work.records_out / work.splits), self._merged[step]
+        )
 
 
 def rates_of(row: Sequence[Any]) -> Rates:

@@ -92,13 +92,17 @@ class Publisher:
     def flush(self, metrics: Metrics) -> None:
         session, began = self._session, self._session.clock.timer()
         waiting, self._waiting = self._waiting, []
-        for group in neighbours(waiting, lambda e: sum(p.length for p in e.pieces), session.limits.bundle_bytes):
+        for group in neighbours(
+            waiting, lambda e: sum(p.length for p in e.pieces), session.limits.bundle_bytes
+        ):
             self._publish([self._packed(entry) for entry in group], metrics)
         metrics.write_seconds += session.clock.timer() - began
 
     def _packed(self, entry: Entry) -> tuple[Item, bytes]:
         data = pack(entry.pieces)
-        return replace(entry.item, size=len(data), digest=digest_bytes(data), hosts=(self._session.tiers.host,)), data
+        return replace(
+            entry.item, size=len(data), digest=digest_bytes(data), hosts=(self._session.tiers.host,)
+        ), data
 
     def _publish(self, packed: list[tuple[Item, bytes]], metrics: Metrics) -> None:
         session, tiers = self._session, self._session.tiers
@@ -143,7 +147,9 @@ def load_bundle(
 def result_of(match: Match, bundles: Sequence[list[Piece] | None]) -> Result | None:
     if any(pieces is None for pieces in bundles):
         return None
-    return Result([piece for pieces in bundles for piece in pieces or ()], match.provenance, dict(match.notes.facts))
+    return Result(
+        [piece for pieces in bundles for piece in pieces or ()], match.provenance, dict(match.notes.facts)
+    )
 
 
 def load_result(session: Session, match: Match, metrics: Metrics, *, mapped: bool = False) -> Result | None:

@@ -44,7 +44,9 @@ class RowTable:
         self._session = session
         self._job = job
         self._step = step
-        self._ttl = step.options.ttl if step.options.keep else earliest(step.options.ttl, session.settings.ttl)
+        self._ttl = (
+            step.options.ttl if step.options.keep else earliest(step.options.ttl, session.settings.ttl)
+        )
         self._terms: dict[object, Terms] = {}
         self._unshared: dict[Terms, list[Row]] = {}
         self._unshared_bytes = 0
@@ -88,7 +90,9 @@ class RowTable:
             if objection is None and row.side_inputs:
                 objection = validity.to_side_inputs(row.side_inputs)
             if objection is None and self._ttl is not None:
-                objection = validity.to_age((self._step,), Provenance(born=row.created), terms.ttl, self._step.options.keep)
+                objection = validity.to_age(
+                    (self._step,), Provenance(born=row.created), terms.ttl, self._step.options.keep
+                )
             if objection:
                 self.objections.setdefault(objection)
                 continue
@@ -169,7 +173,9 @@ class RowTable:
                 if not stored or self._unshared_bytes > _SHARED_BYTES:
                     stored |= self.flush()
             if terms.keep and not stored:
-                metrics.notice(cannot_be_kept(self._step.label, "the cache cannot be written. Set another dir"))
+                metrics.notice(
+                    cannot_be_kept(self._step.label, "the cache cannot be written. Set another dir")
+                )
         metrics.write_seconds += self._session.clock.timer() - began
 
     def _expires_by_ttl(self, shared: Provenance) -> bool:
@@ -202,7 +208,9 @@ class RowTable:
 
     def _journal(self, terms: Terms, rows: list[Row]) -> bool:
         manager = self._session.manager
-        return self._session.tiers.local.writing(lambda _: manager.add_rows(self.name, terms, rows), False) is None
+        return (
+            self._session.tiers.local.tell(lambda _: manager.add_rows(self.name, terms, rows))
+        )
 
     def flush(self) -> bool:
         """Give the server the rows that it lacks. Returns whether it took them."""
@@ -211,7 +219,7 @@ class RowTable:
             unshared, self._unshared, self._unshared_bytes = self._unshared, {}, 0
         for terms, rows in unshared.items():
             assert server and outbox
-            taken &= server.writing(lambda cache: cache.share_rows(self.name, terms, rows), False) is None  # noqa: B023
+            taken &= server.tell(lambda cache: cache.share_rows(self.name, terms, rows))  # noqa: B023
             if server.failure and terms.keep:
                 outbox.add_tables([self.name])
         return taken
@@ -219,20 +227,24 @@ class RowTable:
     def seal(self) -> None:
         """Turn the journal into packs, which are smaller and which eviction weighs."""
         self.flush()
-        self._session.tiers.local.writing(lambda _: self._session.manager.seal_rows(self.name), [])
+        self._session.tiers.local.tell(lambda _: self._session.manager.seal_rows(self.name))
 
     def keep(self) -> None:
         """`keep=True` was added after the rows were stored."""
         for tier in row_tiers(self._session):
             if tier.name not in self._adopted:
                 self._adopted.add(tier.name)
-                tier.writing(lambda cache: cache.keep_rows(self.name), None)
+                tier.tell(lambda cache: cache.keep_rows(self.name))
 
     def forget(self, keys: Sequence[bytes]) -> int:
-        forgotten = sum(t.writing(lambda cache: cache.forget_rows(self.name, keys), 0) for t in row_tiers(self._session))
+        forgotten = sum(
+            t.writing(lambda cache: cache.forget_rows(self.name, keys), 0) for t in row_tiers(self._session)
+        )
         if (server := self._session.tiers.server) and server.failure and self._session.outbox:
             self._session.outbox.add_tables([self.name])
         return forgotten
 
     def departure(self) -> Departure | None:
-        return self._session.tiers.local.reading(lambda _: self._session.manager.rows_departure(self.name), None)
+        return self._session.tiers.local.reading(
+            lambda _: self._session.manager.rows_departure(self.name), None
+        )

@@ -36,7 +36,9 @@ class Session:
         self.memo = open_memo(settings.dir) if self.policy.caches else None
         self.hints = Hints(self.memo)
         self.outbox = Outbox(settings.dir, settings.server) if settings.server and self.tiers.server else None
-        self._links = {name: ("link", name, name == "server" and settings.server) for name in self.tiers.by_name}
+        self._links = {
+            name: ("link", name, name == "server" and settings.server) for name in self.tiers.by_name
+        }
         self._pace, *links = self.hints.recall([("pace",), *self._links.values()])
         for tier, pair in zip(self.tiers.by_name.values(), links, strict=True):
             if pair:
@@ -103,9 +105,9 @@ class Session:
     def record(self, run: RunRecord) -> None:
         """An error's message may quote a record or a secret, so it stays on this host."""
         own = replace(run, details={name: value for name, value in run.details.items() if name != "baseline"})
-        self.tiers.local.writing(lambda cache: cache.record_runs([own]), 0)
+        self.tiers.local.tell(lambda cache: cache.record_runs([own]))
         if (server := self.tiers.server) and self.outbox:
             shared = replace(run, error=run.error and replace(run.error, message=""))
-            server.writing(lambda cache: cache.record_runs([shared]), 0)
+            server.tell(lambda cache: cache.record_runs([shared]))
             if server.failure:
                 self.outbox.add_runs([shared])

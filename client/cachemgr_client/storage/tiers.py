@@ -42,6 +42,10 @@ class Tier:
     def writing(self, action: Callable[[Cache], T], otherwise: T) -> T:
         return self._attempt(action, otherwise, writes=True) if self.writable else otherwise
 
+    def tell(self, action: Callable[[Cache], object]) -> bool:
+        """A write whose answer does not matter. Returns whether it was made."""
+        return self.writing(lambda cache: (action(cache),), None) is not None
+
     def _attempt(self, action: Callable[[Cache], T], otherwise: T, *, writes: bool) -> T:
         began = time.monotonic()
         try:

@@ -39,10 +39,14 @@ class Validity:
         for id, what in sorted(untracked):
             step = next(step for step in steps if step.id == id)
             if not step.accepts_untracked:
-                return Objection("undeclared", f"{step.label} uses {what}, and declares no keep, ttl or version")
+                return Objection(
+                    "undeclared", f"{step.label} uses {what}, and declares no keep, ttl or version"
+                )
         return None
 
-    def to_age(self, steps: Sequence[Step], provenance: Provenance, ttl: float | None, keep: bool) -> Objection | None:
+    def to_age(
+        self, steps: Sequence[Step], provenance: Provenance, ttl: float | None, keep: bool
+    ) -> Objection | None:
         """`ttl` is the one that it was stored under. A shorter one counts from its birth, and is entered."""
         own, born = own_ttl(steps), provenance.born or 0.0
         general = None if keep else self._session.settings.ttl

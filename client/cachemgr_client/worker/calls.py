@@ -44,7 +44,8 @@ class Calls:
                 values = self._settled(self._step.function(*self._arguments(group)), group)
         except Exception as error:
             return self._raised(error, began)
-        return self._returned(group, before, values, began)
+        self._returned(group, before, values, began)
+        return None
 
     async def call_async(self, group: list[Any]) -> Exception | None:
         before, began = self._keys(group), self._context.clock.timer()
@@ -53,7 +54,8 @@ class Calls:
                 values = self._settled(await self._step.function(*self._arguments(group)), group)
         except Exception as error:
             return self._raised(error, began)
-        return self._returned(group, before, values, began)
+        self._returned(group, before, values, began)
+        return None
 
     def call_all(self, subjects: Sequence[Any]) -> None:
         """In order, up to the first exception that is not skipped."""
@@ -74,7 +76,9 @@ class Calls:
 
     def should_divide(self, group: list[Any], error: Exception) -> bool:
         """One bad record must not take its batch with it, or the answer would depend on the batching."""
-        return len(group) > 1 and is_skipped(self._step, error) and not self._observation.provenance().untracked
+        return (
+            len(group) > 1 and is_skipped(self._step, error) and not self._observation.provenance().untracked
+        )
 
     def fail(self, group: list[Any], error: Exception) -> None:
         if not is_skipped(self._step, error):
@@ -82,7 +86,9 @@ class Calls:
             return
         answer = self._encoded(FAILED, error_text(error))
         row = self._row(answer, self._failed_seconds / len(group), self._failed_reads)
-        self.filled.rows += [row._replace(storable=row.storable and not isinstance(error, _PASSING))] * len(group)
+        self.filled.rows += [row._replace(storable=row.storable and not isinstance(error, _PASSING))] * len(
+            group
+        )
         self.values += [SKIPPED] * len(group)
 
     _failed_seconds = 0.0
@@ -93,7 +99,9 @@ class Calls:
         filled.shared = self._observation.provenance()
         if filled.shared.untracked or step.options.keep or step.is_paced:
             # A service may answer next time.
-            filled.rows = [row._replace(storable=False) if row.answer[0] & FAILED else row for row in filled.rows]
+            filled.rows = [
+                row._replace(storable=False) if row.answer[0] & FAILED else row for row in filled.rows
+            ]
         if self._observation.draws:
             filled.changed = notices.GENERATOR
         elif check:
@@ -111,7 +119,9 @@ class Calls:
         results = list(records_of(returned)) if is_many else None
         if results is None or len(results) != len(group):
             gave = f"a {type(returned).__name__}" if results is None else f"{len(results)} results"
-            raise InputError(f"with batch=..., it must return a result for each of {len(group)} records, not {gave}")
+            raise InputError(
+                f"with batch=..., it must return a result for each of {len(group)} records, not {gave}"
+            )
         return list(map(self._operator.settled, results))
 
     def _keys(self, group: list[Any]) -> list[bytes | None] | None:
@@ -124,7 +134,9 @@ class Calls:
         self._failed_reads = self._observation.end_record()
         return error
 
-    def _returned(self, group: list[Any], before: list[bytes | None] | None, values: list[Any], began: float) -> None:
+    def _returned(
+        self, group: list[Any], before: list[bytes | None] | None, values: list[Any], began: float
+    ) -> None:
         seconds, reads = (self._context.clock.timer() - began) / len(group), self._observation.end_record()
         after = before and self._context.tools.rows.keys(group)
         for at, value in enumerate(values):

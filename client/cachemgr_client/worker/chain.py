@@ -75,7 +75,9 @@ class Pipeline:
             if at.children and (batch or last):
                 *earlier, final = at.children
                 pending.append((final, batch, recompute))
-                pending += [(child, copied(batch, self._context.tools), recompute) for child in reversed(earlier)]
+                pending += [
+                    (child, copied(batch, self._context.tools), recompute) for child in reversed(earlier)
+                ]
         for operator, place in holding:
             operator.waiting_since = place
 
@@ -109,5 +111,3 @@ class Pipeline:
 
 class StoppedError(CacheError):
     """The run has ended, and nobody waits for this unit."""
-
-

@@ -30,10 +30,12 @@ class _EventLoop:
 
     def acquire(self) -> asyncio.AbstractEventLoop:
         with self._lock:
-            self._loop = self._loop or asyncio.newevent_loop()
+            self._loop = self._loop or asyncio.new_event_loop()
             self._users += 1
             if self._users == 1:
-                self._thread = threading.Thread(target=self._loop.run_forever, name="cachemgr-calls", daemon=True)
+                self._thread = threading.Thread(
+                    target=self._loop.run_forever, name="cachemgr-calls", daemon=True
+                )
                 self._thread.start()
             return self._loop
 
@@ -71,7 +73,9 @@ class ConcurrentCalls:
             future = asyncio.run_coroutine_threadsafe(self._call_async(group), self._loop)
         else:
             future = Future()
-            self._jobs.put(partial(contextvars.copy_context().run, settle, future, partial(self._call, group)))
+            self._jobs.put(
+                partial(contextvars.copy_context().run, settle, future, partial(self._call, group))
+            )
             # Daemons, which the standard pool's threads are not: Ctrl-C must not wait for a call that hangs.
             if len(self._threads) <= len(self._running):
                 self._threads.append(threading.Thread(target=self._work, name="cachemgr-calls", daemon=True))
@@ -116,7 +120,9 @@ class ConcurrentCalls:
 
     def _failed(self, group: list[Any], error: Exception, tries: list[Calls]) -> Filled:
         # A call that is late may still be using its own.
-        calls = tries[-1] if tries and not isinstance(error, TimeoutError) else Calls(self._context, self._step)
+        calls = (
+            tries[-1] if tries and not isinstance(error, TimeoutError) else Calls(self._context, self._step)
+        )
         calls.fail(group, error)
         return calls.finish(check=False)
 

@@ -7,6 +7,7 @@ from typing import Any
 from cachemgr_client.codec import Unreadable
 from cachemgr_client.data import notices
 from cachemgr_client.data.pieces import Piece
+from cachemgr_client.data.places import located, split_at
 from cachemgr_client.data.provenance import Cost, Provenance, Result, Skipped
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain
@@ -17,7 +18,6 @@ from cachemgr_client.tasks import LeafTask, Pause, Reply
 from cachemgr_client.worker.chain import PassError, Pipeline
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import blame
-from cachemgr_client.data.places import located, split_at
 from cachemgr_client.worker.passes import Pass, StepPass
 from cachemgr_client.worker.waiting import Waiting, answers_in, places_in
 from cachemgr_estimator.rates import Work
@@ -30,7 +30,9 @@ _RETRACE_SECONDS = 2.0
 class Start:
     """Where a tree of passes gets its records: the leaf's input, an item, or the records of a pause."""
 
-    def __init__(self, context: WorkerContext, chain: Chain, match: Match | None, given: Result | None) -> None:
+    def __init__(
+        self, context: WorkerContext, chain: Chain, match: Match | None, given: Result | None
+    ) -> None:
         self.top = Pass(chain)
         self.pipeline = Pipeline(context, self.top)
         self.match = match
@@ -226,7 +228,9 @@ class LeafRun:
     def _skipped(self, start: Start, at: StepPass, place: int, error: str) -> Skipped:
         if not self.task.splits:
             return Skipped(at.step.id, "", place, error)
-        split, within = split_at(self.task.splits, self._split_starts, place if self._is_aligned(start) else ~0)
+        split, within = split_at(
+            self.task.splits, self._split_starts, place if self._is_aligned(start) else ~0
+        )
         return Skipped(at.step.id, split.origin, within, error)
 
     def pause(self, start: Start, at: StepPass, provenance: Provenance) -> Pause:
@@ -243,7 +247,9 @@ class LeafRun:
             if at.wanted:
                 self.reply.results[at.chain.id] = Result(start.given.pieces, provenance, start.given.facts)
             return recompute
-        storable = bool(step and self.task.origin and not self._partial and step.id not in context.modes.uncached)
+        storable = bool(
+            step and self.task.origin and not self._partial and step.id not in context.modes.uncached
+        )
         storable = storable and step is not None and context.session.policy.admits(step, provenance)
         if at.wanted:
             result = self.reply.results[at.chain.id] = self._result(at, provenance)
@@ -280,7 +286,9 @@ class LeafRun:
         context, step = self.context, at.chain.steps[-1]
         if why := _obstacle(result.pieces):
             keep = context.session.policy.keeps_items(step)
-            context.notify(notices.unstorable(step.label, why, wanted=step.options.store is not False, keep=keep))
+            context.notify(
+                notices.unstorable(step.label, why, wanted=step.options.store is not False, keep=keep)
+            )
         elif context.session.policy.pays(step, result.provenance.seconds, result.length):
             context.publish(str(self.task.origin), at.chain.scope, result, at.coding_seconds)
 
@@ -292,12 +300,18 @@ class LeafRun:
         context.note_recording(step, recording)
         if not (isinstance(at, StepPass) and at.answered):
             seconds = (recording.rate or 0.0) * at.records_out
-            context.metrics.work[step.id].add(Work(recording_seconds=seconds, bytes_out=piece.length if piece else 0))
+            context.metrics.work[step.id].add(
+                Work(recording_seconds=seconds, bytes_out=piece.length if piece else 0)
+            )
         if recording.obstacle:
             keep = context.session.policy.keeps_items(step)
-            context.notify(notices.unstorable(step.label, recording.obstacle, wanted=step.always_stored, keep=keep))
+            context.notify(
+                notices.unstorable(step.label, recording.obstacle, wanted=step.always_stored, keep=keep)
+            )
         if piece:
-            context.publish(str(self.task.origin), at.chain.scope, Result([piece], provenance), recording.seconds)
+            context.publish(
+                str(self.task.origin), at.chain.scope, Result([piece], provenance), recording.seconds
+            )
         return recording.cost_again(recompute)
 
     def _is_aligned(self, start: Start) -> bool:
@@ -319,11 +333,15 @@ class LeafRun:
         """The leaf's record behind one of an item's. An item holds no lines, so its steps run for once."""
         context, end = self.context, start.top.chain
         assert start.match
-        if wanted < 0 or start.match.covered_seconds > _RETRACE_SECONDS or any(
-            step.options.keep or step.id in context.modes.by_row for step in end.steps
+        if (
+            wanted < 0
+            or start.match.covered_seconds > _RETRACE_SECONDS
+            or any(step.options.keep or step.id in context.modes.by_row for step in end.steps)
         ):
             return ~0
-        again = LeafRun(context, LeafTask(origin=None, ends={end.id: []}, splits=self.task.splits), partial=True)
+        again = LeafRun(
+            context, LeafTask(origin=None, ends={end.id: []}, splits=self.task.splits), partial=True
+        )
         last = again.passes[end]
         assert isinstance(last, StepPass)
         for at in again.passes.values():

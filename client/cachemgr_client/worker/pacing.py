@@ -59,7 +59,11 @@ class Pacing:
                     self.stopped.wait(pause)
                 return self._in_time(attempt) if self._options.timeout else attempt()
 
-        return tenacity.Retrying(sleep=self.stopped.wait, **self._retrying())(once) if self._options.retries else once()  # type: ignore[arg-type]
+        return (
+            tenacity.Retrying(sleep=self.stopped.wait, **self._retrying())(once)
+            if self._options.retries
+            else once()
+        )  # type: ignore[arg-type]
 
     async def call_async(self, attempt: Callable[[], Awaitable[T]]) -> T:
         async def once() -> T:
@@ -110,7 +114,9 @@ class Pacing:
     def _in_time(self, attempt: Callable[[], T]) -> T:
         """A thread cannot be ended, so one that is late is left to itself."""
         outcome: Future[T] = Future()
-        threading.Thread(target=contextvars.copy_context().run, args=(settle, outcome, attempt), daemon=True).start()
+        threading.Thread(
+            target=contextvars.copy_context().run, args=(settle, outcome, attempt), daemon=True
+        ).start()
         try:
             outcome.exception(self._options.timeout)
         except TimeoutError:
@@ -118,11 +124,18 @@ class Pacing:
         return outcome.result()
 
     def _too_late(self) -> TimeoutError:
-        return TimeoutError(f"{self._label} gave no answer in its timeout of {format_duration(self._options.timeout or 0)}")
+        return TimeoutError(
+            f"{self._label} gave no answer in its timeout of {format_duration(self._options.timeout or 0)}"
+        )
 
     def _retrying(self) -> dict[str, Any]:
         stop = tenacity.stop_after_attempt((self._options.retries or 0) + 1)
-        return {"stop": stop, "wait": _wait, "retry": tenacity.retry_if_exception(self._is_retried), "reraise": True}
+        return {
+            "stop": stop,
+            "wait": _wait,
+            "retry": tenacity.retry_if_exception(self._is_retried),
+            "reraise": True,
+        }
 
     def _is_retried(self, error: BaseException) -> bool:
         wanted: Any = self._options.retry_on or (Exception,)

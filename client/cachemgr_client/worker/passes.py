@@ -98,10 +98,11 @@ class StepPass(Pass):
                 exact = False
                 if position < 0:
                     return ~at.operator.waiting_since
-            if not isinstance(at.parent, StepPass):
-                place = at.parent.place_of_output(position)
+            parent = at.parent
+            if not isinstance(parent, StepPass):
+                place = parent.place_of_output(position)
                 return place if exact or place < 0 else ~place
-            at, position = at.parent, at.parent.operator.source(position)
+            at, position = parent, parent.operator.source(position)
 
     def _wait(self, batch: list[Any], known_keys: list[bytes | None]) -> list[Any]:
         assert self.waiting
@@ -136,7 +137,9 @@ class StepPass(Pass):
         with self._observation:
             for self.position, subject in enumerate(subjects[first:], first):  # noqa: B020
                 try:
-                    values.append(settled(function(*subject) if step.spreads_arguments else function(subject)))
+                    values.append(
+                        settled(function(*subject) if step.spreads_arguments else function(subject))
+                    )
                 except Exception as error:
                     if not is_skipped(step, error):
                         raise

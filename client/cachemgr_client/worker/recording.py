@@ -78,5 +78,3 @@ class Recording:
     def _pays(self, recompute: float, coding: float, disk: float) -> bool:
         cost = coding + disk
         return self._chance is None or should_store(self._lenience * self._chance, recompute, cost, cost)
-
-

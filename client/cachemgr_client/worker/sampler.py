@@ -79,18 +79,22 @@ class _Sampler:
             whole = list(concatenated.from_iterable(run.batches(start)))
             size = sum(split.size for split in leaf.splits) or sum(piece.records for piece in leaf.inputs)
             reading.add(Work(self._timer() - began, size, len(whole), splits=1))
-            count = min(math.ceil(max(task.share * len(whole), _LEAST_RECORDS / len(task.leaves))), len(whole))
+            count = min(
+                math.ceil(max(task.share * len(whole), _LEAST_RECORDS / len(task.leaves))), len(whole)
+            )
             offset = chooser.randint(0, len(whole) - count)
             records.append(whole[offset : offset + count])
         if not reading.records_in:
             return
         top = start.top.chain
         if start.match:  # an item from another host says what its steps took
-            size = reading.records_in / reading.splits
+            each = reading.records_in / reading.splits
             for step in top.steps:
                 cost = start.match.provenance.costs[step.id]
                 out = reading.records_out / reading.splits
-                self.rates[step.id] = Rates(Work(cost.seconds, size if step is top.steps[0] else out or 1, out), sampled=True)
+                self.rates[step.id] = Rates(
+                    Work(cost.seconds, each if step is top.steps[0] else out or 1, out), sampled=True
+                )
         elif top.step:
             self.rates[top.step.id] = Rates(reading, sampled=True)
         # Interleaved, so that a step that runs out of time has not seen only one leaf.
@@ -136,7 +140,9 @@ class _Sampler:
         self._context.tools.writer().write(output[:1]).finish()  # the codec prepares for a type once
         began, piece = self._timer(), self._context.tools.writer().write(output[:_ENCODED_RECORDS]).finish()
         scale = len(output) / max(piece.records, 1)
-        work = Work(rate * seen, seen, len(output), 0.0, (self._timer() - began) * scale, piece.length * scale)
+        work = Work(
+            rate * seen, seen, len(output), 0.0, (self._timer() - began) * scale, piece.length * scale
+        )
         self.rates[step.id] = Rates(work, setup, sampled=True)
         return output, seen
 

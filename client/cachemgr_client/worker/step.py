@@ -79,7 +79,11 @@ class Observation:
         self._observer: Observer | None = None
         if setup.observes:
             reached = [*setup.reached, *([fingerprint(partial(tuple, given))] if given else [])]
-            self._facts = scan_code(step.function, accepted=step.accepts_untracked, given=given) if given else setup.facts
+            self._facts = (
+                scan_code(step.function, accepted=step.accepts_untracked, given=given)
+                if given
+                else setup.facts
+            )
             self._observer = (TaskObserver if in_task else Observer)(
                 {id(memo): memo for found in reached for memo in found.memos}.values(),
                 exempt,
@@ -115,7 +119,9 @@ class Observation:
         step = self._step
         if not (step.accepts_untracked or step.always_runs):
             try:
-                self._notify(notices.held(step.label, what, "cm.op" if step.kind.name != "cached" else "cm.cached"))
+                self._notify(
+                    notices.held(step.label, what, "cm.op" if step.kind.name != "cached" else "cm.cached")
+                )
             except CacheError as refusal:
                 self._refusal = refusal
                 raise

@@ -6,7 +6,18 @@ from cachemgr_client.codec import Unreadable
 from cachemgr_client.data.errors import Terminated
 from cachemgr_client.data.provenance import Cost, Result
 from cachemgr_client.storage.results import Entry, load_bundle
-from cachemgr_client.tasks import FillTask, KernelTask, LeafTask, LoadTask, Modes, Outcome, Reply, SampleTask, StoreTask, Task
+from cachemgr_client.tasks import (
+    FillTask,
+    KernelTask,
+    LeafTask,
+    LoadTask,
+    Modes,
+    Outcome,
+    Reply,
+    SampleTask,
+    StoreTask,
+    Task,
+)
 from cachemgr_client.worker.calls import Calls
 from cachemgr_client.worker.chain import LiveOutputError
 from cachemgr_client.worker.context import WorkerContext

@@ -18,8 +18,8 @@ from cachemgr.description import Operation
 from cachemgr.errors import CacheError, InputError, MissingItemError, UnavailableError
 from cachemgr.item import Departure, Item
 from cachemgr_client.engines.dask.hosts import HostSettings, ask_cache, worker_host
-from cachemgr_client.storage.tiers import host_name
 from cachemgr_client.settings import Settings
+from cachemgr_client.storage.tiers import host_name
 
 _lock = threading.Lock()
 _clients: dict[object, Any] = {}

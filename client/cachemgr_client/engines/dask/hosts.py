@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from cachemgr.embedded import open_embedded
-from cachemgr_client.storage.tiers import host_name
 from cachemgr_client.settings import Settings, environment_settings
+from cachemgr_client.storage.tiers import host_name
 
 _OWN = ("CACHEMGR_DIR", "CACHEMGR_MAX_SIZE")
 

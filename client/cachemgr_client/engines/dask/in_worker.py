@@ -62,7 +62,9 @@ def run(
     read = {chain.id for chain in context.job.chains if chain.step and chain.step.kind == KEY_CODES}
     kept = []
     for reply in outcome.replies:
-        for piece in (piece for id, result in reply.results.items() if id not in read for piece in result.pieces):
+        for piece in (
+            piece for id, result in reply.results.items() if id not in read for piece in result.pieces
+        ):
             kept.append(piece.data)
             piece.data = None
     return pickle.dumps(outcome), kept

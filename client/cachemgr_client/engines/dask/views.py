@@ -37,7 +37,9 @@ class DriversView:
         if name:
             outcome.error = None
             way_out = "Give them the same variables, and the same files under absolute paths"
-            outcome.metrics.notice(runs_in_driver(f"{name} is not the same on the workers as here. {way_out}"))
+            outcome.metrics.notice(
+                runs_in_driver(f"{name} is not the same on the workers as here. {way_out}")
+            )
 
     def first_changed(self, side_inputs: Iterable[SideInput]) -> str | None:
         side = self._world.first_changed(side for side in side_inputs if side.kind != "written")

@@ -40,7 +40,9 @@ class LocalEngine:
     @property
     def start_seconds(self) -> float:
         limits = self._context.session.limits
-        return _RUNNING_SECONDS if self._pool else limits.fork_seconds if self._forks else limits.spawn_seconds
+        return (
+            _RUNNING_SECONDS if self._pool else limits.fork_seconds if self._forks else limits.spawn_seconds
+        )
 
     def takes(self, task: Task) -> bool:
         return not task.light
@@ -67,7 +69,9 @@ class LocalEngine:
         self._running.add(delivered)
         delivered.add_done_callback(self._running.discard)
         try:
-            self._pool.submit(process.run, unit, modes, self._context.session.tiers.state).add_done_callback(deliver)
+            self._pool.submit(process.run, unit, modes, self._context.session.tiers.state).add_done_callback(
+                deliver
+            )
         except BrokenExecutor:
             delivered.set_exception(WorkerLostError())
         return delivered

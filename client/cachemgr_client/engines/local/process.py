@@ -31,7 +31,9 @@ def stop_signal(scratch: str) -> str:
     return os.path.join(scratch, "stop")
 
 
-def start(job: tuple[JobSpec, Job] | tuple[bytes, process_state.ProcessState], scratch: str, driver: int) -> None:
+def start(
+    job: tuple[JobSpec, Job] | tuple[bytes, process_state.ProcessState], scratch: str, driver: int
+) -> None:
     global _worker, _scratch
     _scratch = scratch
     # Ctrl-C reaches the whole process group. The driver answers it, by killing its workers.
