@@ -132,7 +132,9 @@ class Counts:
 
         def values() -> Iterator[Any]:
             for at, row in enumerate(rows):
-                value: Any = SKIPPED if row is None or row.value[0] & FAILED else decoded(row.value, self._tools)
+                value: Any = (
+                    SKIPPED if row is None or row.value[0] & FAILED else decoded(row.value, self._tools)
+                )
                 if row and row.value[0] & CHANGED:
                     records[at], value = operator.restored(records[at], value[0]), value[1]
                 yield value

@@ -13,8 +13,6 @@ from cachemgr_client.storage.rows import with_rows
 from cachemgr_client.tasks import TASK_SECONDS, JobSpec, LeafTask, Modes
 
 _GUESSED_SECONDS_PER_BYTE = 25e-9
-# Fewer records than this may have been slow only because the first had something to load.
-_TELLING_RECORDS = 256
 
 
 def modes_of(planner: Planner, changing: Collection[int] = ()) -> Modes:
@@ -27,15 +25,6 @@ def modes_of(planner: Planner, changing: Collection[int] = ()) -> Modes:
     # A table that exists is read, so that a teammate with no measurements hits.
     by_row = with_rows(planner.session, [s for s in free if s.id not in cheap and policy.has_table(s)])
     by_row.update(step for step in steps if step.kind.answer and policy.always_by_row(step))
-    for step in free:
-        known = rates.of_function(step)
-        if (
-            known
-            and known.work.records_in >= _TELLING_RECORDS
-            and not known.live
-            and is_costly(planner, step)
-        ):
-            by_row.add(step)
     return Modes(
         planner.uncached, frozenset(ordered), frozenset(step.id for step in by_row), frozenset(cheap)
     )

@@ -208,9 +208,7 @@ class RowTable:
 
     def _journal(self, terms: Terms, rows: list[Row]) -> bool:
         manager = self._session.manager
-        return (
-            self._session.tiers.local.tell(lambda _: manager.add_rows(self.name, terms, rows))
-        )
+        return self._session.tiers.local.tell(lambda _: manager.add_rows(self.name, terms, rows))
 
     def flush(self) -> bool:
         """Give the server the rows that it lacks. Returns whether it took them."""

@@ -29,6 +29,8 @@ class Calls:
         self._operator: PerRecord = operator_class(step)(step, context.tools)
         self._observation = context.observation(step, per_record=True, in_task=in_task)
         self.filled = Filled()
+        self.encoding_seconds = 0.0
+        """Of the latest answer."""
         self.values: list[Any] = []
         """The settled value of each record that did not raise."""
 
@@ -38,13 +40,16 @@ class Calls:
 
     def call(self, group: list[Any]) -> Exception | None:
         """One call. Returns what it raised, and then has entered nothing."""
-        before, began = self._keys(group), self._context.clock.timer()
+        before, timer = self._keys(group), self._context.clock.timer
+        began = timer()
         try:
             with self._observation:
+                began = timer()
                 values = self._settled(self._step.function(*self._arguments(group)), group)
+                seconds = timer() - began
         except Exception as error:
             return self._raised(error, began)
-        self._returned(group, before, values, began)
+        self._returned(group, before, values, seconds)
         return None
 
     async def call_async(self, group: list[Any]) -> Exception | None:
@@ -54,7 +59,7 @@ class Calls:
                 values = self._settled(await self._step.function(*self._arguments(group)), group)
         except Exception as error:
             return self._raised(error, began)
-        self._returned(group, before, values, began)
+        self._returned(group, before, values, self._context.clock.timer() - began)
         return None
 
     def call_all(self, subjects: Sequence[Any]) -> None:
@@ -135,9 +140,9 @@ class Calls:
         return error
 
     def _returned(
-        self, group: list[Any], before: list[bytes | None] | None, values: list[Any], began: float
+        self, group: list[Any], before: list[bytes | None] | None, values: list[Any], seconds: float
     ) -> None:
-        seconds, reads = (self._context.clock.timer() - began) / len(group), self._observation.end_record()
+        seconds, reads = seconds / len(group), self._observation.end_record()
         after = before and self._context.tools.rows.keys(group)
         for at, value in enumerate(values):
             changed = before and after and (before[at] != after[at] or after[at] is None)
@@ -154,8 +159,10 @@ class Calls:
         return Computed(answer, seconds, reads.side_inputs, reads.expires, not why)
 
     def _encoded(self, flags: int, value: Any) -> Answer:
+        began = self._context.clock.timer()
         try:
             data, pickled = self._context.tools.rows.encode(value)
+            self.encoding_seconds = self._context.clock.timer() - began
         except Unsendable as error:
             self.filled.unstorable = str(error)
             return LiveAnswer(flags, value)

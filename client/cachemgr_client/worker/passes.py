@@ -15,6 +15,7 @@ from cachemgr_client.tasks import TimedRows
 from cachemgr_client.worker.calls import Calls, decoded, error_text, is_passing, is_skipped
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.recording import Recording
+from cachemgr_client.worker.timing import context_switches
 from cachemgr_client.worker.waiting import Waiting
 from cachemgr_estimator.rates import Work
 
@@ -159,8 +160,9 @@ class StepPass(Pass):
         for self.position, subject in enumerate(subjects):  # noqa: B020
             if timing.cheap or (timing.costly and can_pause):
                 break
-            began = timer()
+            began, switches = timer(), context_switches()
             keys += rows.keys([subject])
+            keying = timer() - began
             if can_pause and keys[-1] and keys[-1] in keys[:-1] and timing.seems_costly:
                 keys.pop()
                 break
@@ -168,7 +170,7 @@ class StepPass(Pass):
             if calls.filled.error:
                 raise calls.filled.error
             timing.hopeless |= keys[-1] is None or calls.filled.unstorable is not None
-            timing.call(done[-1].seconds, timer() - began - done[-1].seconds)
+            timing.call(done[-1].seconds, keying + calls.encoding_seconds, switches)
         if can_pause and timing.seems_costly:
             if (head := calls.finish()).changed is None:
                 self.waiting, self._timed = Waiting(self._context.tools, head), None

@@ -1,9 +1,30 @@
 """Whether a step is costly enough for rows, judged from single calls."""
 
+import sys
+import time
+from typing import NamedTuple
+
 _COSTLY_CALLS, _CHEAP_CALLS = 3, 2
 # A lone call must be this many times over the limit, since it may have had something to import.
 _LONE_CALL_FACTOR = 4
 _CALL_PER_ROW_COST = 5
+
+
+class Switches(NamedTuple):
+    """How often this thread has given up its core, how often it has lost it, and its processor time."""
+
+    waits: int
+    forced: int
+    processor: float
+
+
+def context_switches() -> Switches:
+    if sys.platform != "linux":
+        return Switches(0, 0, 0.0)
+    import resource
+
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return Switches(usage.ru_nvcsw, usage.ru_nivcsw, time.thread_time())
 
 
 class Timing:
@@ -30,9 +51,12 @@ class Timing:
         slow = len(self._slow) > 1 or max(self._slow, default=0.0) > _LONE_CALL_FACTOR * self._limit
         return self.costly or (slow and not (self._quick or self.hopeless))
 
-    def call(self, seconds: float, row_seconds: float) -> None:
+    def call(self, seconds: float, row_seconds: float, before: Switches) -> None:
         """`row_seconds` went into the call's key and its answer's encoding, which at first need imports."""
-        warm = bool(self._slow or self._quick)
+        after, warm = context_switches(), bool(self._slow or self._quick)
+        # On a busy machine, a call that neither waited nor worked may still have lost its core for a while.
+        if after.forced > before.forced and after.waits == before.waits:
+            seconds, row_seconds = min(seconds, after.processor - before.processor - row_seconds), 0.0
         if seconds < self._limit or (warm and seconds < _CALL_PER_ROW_COST * row_seconds):
             self._quick += not self.costly
         elif not self.costly:
