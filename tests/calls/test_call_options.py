@@ -107,13 +107,13 @@ def test_a_check_stops_hits_too(monkeypatch):
         function(1)
 
 
-def test_what_must_be_kept_and_does_not_fit_stops_a_strict_call():
-    with cm.configure(max_size=10, strict=True), pytest.raises(cm.CacheError, match="not stored"):
-        cm.cached(double, keep=True)(1)
+def test_what_must_be_kept_and_does_not_fit_stops_the_call():
+    with cm.configure(max_size="100KB"), pytest.raises(cm.CacheError, match="not stored"):
+        cm.cached(double, keep=True)(os.urandom(300_000))
 
 
 def test_an_untracked_input_warns_until_it_is_declared():
-    with pytest.warns(cm.CacheWarning, match="the date"):
+    with pytest.warns(cm.CacheWarning, match="the clock"):
         cm.cached(lambda: time.time())()
     assert cm.cached(lambda: time.time(), ttl="1d")() > 0
 
@@ -136,7 +136,7 @@ def test_policies(calls, cache_dir):
 
 
 def test_a_removed_or_damaged_item_is_computed_again(calls, cache, cache_dir):
-    function = cm.cached(double)
+    function = cm.cached(double, per_record=False)
     assert warmed(function, 1) == 2
     cache.remove([item.key for item in cache.items(Selection())])
     assert warmed(function, 1) == 2
@@ -156,7 +156,8 @@ def test_a_cache_that_cannot_be_written_costs_one_warning(tmp_path):
 
 def test_history_has_one_run_for_a_processs_calls_and_few_writes(project, cache):
     project.write_job("""
-        import time
+        import os
+import time
         from cachemgr.manager import Manager
         record = Manager.record_runs
         Manager.record_runs = lambda *given: mark("write") or record(*given)

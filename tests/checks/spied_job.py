@@ -12,6 +12,7 @@ import time
 import cachemgr_client as cm
 from cachemgr.manager import Manager
 from cachemgr_client.graph import checks
+from cachemgr_client.limits import Limits
 from cachemgr_client.sources import Source
 from cachemgr_client.sources.split import origin_of
 
@@ -118,7 +119,13 @@ def main(path, side_input):
     spy(Source, "resolve", lambda found, **_: [f"0 {'fail' if found[1] else 'pass'} file check"])
     checks.rule_faults = check_rules
 
-    job = cm.read_text([path, "b.txt"]).map(cm.op(first, files=side_input)).count_by_value().map(second)
+    cm.configure(limits=Limits(always_pools=os.environ["CACHEMGR_WORKERS"] != "1"))
+    job = (
+        cm.read_text([path, "b.txt"])
+        .map(cm.op(first, files=side_input, per_record=False))
+        .count_by_value()
+        .map(cm.op(second, per_record=False))
+    )
     assert job.collect() == [("record", 2)]
     log("0 finish")
 

@@ -1,13 +1,13 @@
 from dataclasses import replace
+from functools import reduce
+from operator import methodcaller
 
 import pytest
 
 import cachemgr_client as cm
 import cachemgr_estimator as est
-from cachemgr_client.checking.job_net import analyze_job_net, job_net
-from functools import reduce
-from operator import methodcaller
 from cachemgr_client.api.dataset import request_for
+from cachemgr_client.checking.job_net import analyze_job_net, job_net
 from cachemgr_client.graph.compile import Job
 from cachemgr_estimator.petri.pnml import read_pnml, write_pnml
 
@@ -20,7 +20,8 @@ def net_of(*steps, **options):
 
 
 @pytest.mark.parametrize(
-    "steps", [[], [STRIP], [COUNT, STRIP], [COUNT, methodcaller("map", cm.op(str, volatile=True))], [COUNT] * 50]
+    "steps",
+    [[], [STRIP], [COUNT, STRIP], [COUNT, methodcaller("map", cm.op(str, volatile=True))], [COUNT] * 50],
 )
 def test_a_job_can_always_end_and_reads_only_what_was_published(steps):
     analysis = analyze_job_net(net_of(*steps))

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from cachemgr_client.checking.job_net import has_ended, job_net
 import cachemgr_client as cm
 from cachemgr_client.api.dataset import request_for
+from cachemgr_client.checking.job_net import has_ended, job_net
 from cachemgr_client.graph.compile import Job
 from projects import finish
 

@@ -30,7 +30,7 @@ def sample(tmp_path, monkeypatch):
     check.register(app)
 
     def run(build):
-        monkeypatch.setattr(check, "prepared_job", lambda *_, **__: build(cm.read_jsonl(path)))
+        monkeypatch.setattr(check, "prepared_job", lambda *_, **__: [build(cm.read_jsonl(path))])
         result = CliRunner().invoke(app, ["job.py:job", "--sample", "--json"], catch_exceptions=False)
         report = json.loads(result.stdout)
         assert result.exit_code == (1 if report["faults"] else 0)

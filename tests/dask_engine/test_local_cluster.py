@@ -169,6 +169,9 @@ def test_a_job_computed_locally_is_all_hits_on_dask(words):
 def test_a_scheduler_that_does_not_answer_is_named(tmp_path):
     (tmp_path / "text.txt").write_text("a\n")
 
-    with dead_server() as url, cm.configure(engine=url.replace("http", "tcp"), limits=Limits(connect_seconds=1)):
+    with (
+        dead_server() as url,
+        cm.configure(engine=url.replace("http", "tcp"), limits=Limits(connect_seconds=1)),
+    ):
         with pytest.raises(cm.CacheError, match="no Dask scheduler answers"):
             cm.read_text(tmp_path / "text.txt").count()

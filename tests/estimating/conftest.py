@@ -23,14 +23,14 @@ class StillClock(Clock):
         return self.processor_seconds
 
     def step(self, seconds, function=lambda record: record, name="step", **options):
-        """An operation that takes so long for each record."""
+        """An operation that takes so long for each record. It has no rows, unless it is told to."""
         clock = self
 
         def timed(record):
             clock.seconds += seconds
             return function(record)
 
-        return cm.op(timed, name=name, ignore=["clock"], **options)
+        return cm.op(timed, name=name, ignore=["clock"], **{"per_record": False} | options)
 
 
 @pytest.fixture

@@ -159,4 +159,4 @@ def test_the_plan_command(project):
     assert plan["basis"] == "sample" and 0 < plan["low"] < plan["predicted_seconds"] < plan["high"]
     assert [plan[name] for name in SAME] == [report[name] for name in SAME]
     assert report["predicted_seconds"] > 0
-    assert unchanged.calls == {} and "splits would be reused; about" in unchanged.stdout
+    assert unchanged.calls == {} and " 0 computed at most  2,000 reused" in unchanged.stdout

@@ -33,7 +33,7 @@ def test_the_first_run_stores_a_step_that_pays(clock, numbers, seconds, options,
 
 @pytest.mark.parametrize(("copies", "reused"), [(1, 20), (40, 0)])
 def test_a_step_that_inflates_its_data_is_not_stored(clock, numbers, copies, reused):
-    clock.encoding_seconds = 2e-6
+    clock.encoding_seconds = 2e-6 * copies  # a batch grows by as much
     inflated = numbers.flat_map(clock.step(50e-6, lambda line: [line] * copies))
     inflated.filter(cm.op(lambda line: line < "00100", store=False)).count()
 
@@ -86,8 +86,12 @@ def test_measured_costs_choose_between_a_pool_and_this_process(clock, numbers, s
 @pytest.mark.parametrize(
     ("step", "first", "last"),
     [
-        (lambda clock, lines: lines.map(clock.step(3.6, per_record=False)), "0/20 splits", "20/20 splits"),
-        (lambda clock, lines: lines.map(clock.step(3.6)), "0/20 splits", "step: 10,000 done, 0 reused"),
+        (lambda clock, lines: lines.map(clock.step(3.6)), "0/20 splits", "20/20 splits"),
+        (
+            lambda clock, lines: lines.map(clock.step(3.6, per_record=True)),
+            "0/20 splits",
+            "step: 10,000 done, 0 reused",
+        ),
     ],
     ids=["by split", "by row"],
 )

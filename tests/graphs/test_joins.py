@@ -3,9 +3,9 @@ import re
 
 import pandas as pd
 import pytest
-from cachemgr_client.limits import Limits
 
 import cachemgr_client as cm
+from cachemgr_client.limits import Limits
 from graphs.joins import HOWS, nested_join, nested_join_by_key
 from tables import Table
 

@@ -1,6 +1,6 @@
 import pytest
-from cachemgr_client.limits import Limits
 
+from cachemgr_client.limits import Limits
 from graphs.random_graphs import check_random_graph
 
 

@@ -17,8 +17,8 @@ CLOCK = threading.Condition()
 CLOCK.later = 0.0
 time.time = lambda now=time.time: now() + CLOCK.later
 
-import cachemgr_client.cli  # noqa: E402
 import cachemgr_client.api.dataset  # noqa: E402
+import cachemgr_client.cli  # noqa: E402
 import cachemgr_client.engines.local.process  # noqa: E402
 import cachemgr_client.scheduler.start  # noqa: E402
 from cachemgr_client.limits import Limits  # noqa: E402

@@ -31,7 +31,7 @@ def test_run_writes_only_records_to_standard_output(counting):
 
     assert list(map(json.loads, cold.stdout.splitlines())) == [["a", 1], ["b", 2]]
     assert (warm.stdout, warm.calls) == (cold.stdout, {})
-    assert "[red]: 1 of 1 split reused" in warm.stderr
+    assert warm.stderr.startswith("[red]: ") and "first_word      0 computed  3 reused" in warm.stderr
     assert json.loads(counting.cachemgr("stats", "--json").stdout)["items"] > 0
 
 

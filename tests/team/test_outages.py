@@ -98,7 +98,9 @@ def test_a_slow_living_holder_keeps_its_lease(holding):
 def test_a_holder_that_stores_nothing_gives_its_lease_up(holding):
     """Leases last an hour here, so a waiter that had to sit one out would never end."""
     holding.edit(
-        "job.py", "import sys, time", f"import sys, time, {Limits.__module__} as l; cm.configure(limits=l.Limits(lease_seconds=3600))"
+        "job.py",
+        "import sys, time",
+        f"import sys, time, {Limits.__module__} as l; cm.configure(limits=l.Limits(lease_seconds=3600))",
     )
     holder = holding.start("job.py", 1, "declines")
     read_marks(holder, "hold", 1)

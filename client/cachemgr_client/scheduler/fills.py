@@ -121,7 +121,7 @@ class Filler:
         self._arrivals: deque[Arrival] = deque()
         self._refused: list[tuple[str, Arrival]] = []
         self._open: deque[_Open] = deque()
-        self._opened = 0
+        self._opened = self._admitted = self._open_records = 0
         self._queue: deque[_Call] = deque()
         self._claimed: list[_Call] = []
         self._deferred: list[_Call] = []
@@ -223,7 +223,8 @@ class Filler:
             if not self._leases.claim([lease])[0]:
                 self._refused.append((lease, arrival))
                 return True
-        self._opened += 1
+        self._opened, self._admitted = self._opened + 1, self._admitted + len(keys)
+        self._open_records += len(keys)
         self._open.append(leaf := _Open(arrival, self._opened, lease, [None] * len(keys)))
         done = len(head.rows) if head else 0
         if head:
@@ -242,7 +243,7 @@ class Filler:
 
     @property
     def _is_full(self) -> bool:
-        return len(self._open) > 1 and sum(len(leaf.answers) for leaf in self._open) > _MOST_OPEN_RECORDS
+        return len(self._open) > 1 and self._open_records > _MOST_OPEN_RECORDS
 
     def _want(self, key: bytes | None, leaf: _Open, at: int) -> None:
         if key and self._merges_equals and key in self._pending:
@@ -345,10 +346,9 @@ class Filler:
             state.dispatcher.watch(self._concurrent.submit(subjects), partial(self._take_concurrent, calls))
             return
         each = self._seconds_each or 0.0
-        share = self._opened and (len(self._queue) + len(calls) + self._work.records_in) / (
-            self._total - sum(a.records for a in self._arrivals) or 1
-        )
-        left = len(self._queue) + len(calls) + share * sum(arrival.records for arrival in self._arrivals)
+        # The leaves that are yet to be looked up are taken to miss as often as those so far.
+        missed = len(self._queue) + len(calls) + self._work.records_in
+        left = missed * self._total / self._admitted - self._work.records_in
         task = FillTask(step=self._step.id, inputs=[state.context.tools.writer().write(subjects).finish()])
         task.seconds, task.backlog = each * len(calls), each * left
         task.in_driver = self._in_driver or (
@@ -448,6 +448,7 @@ class Filler:
         """In order, so that later steps see their leaves in order."""
         while self._open and not self._open[0].missing:
             leaf = self._open.popleft()
+            self._open_records -= len(leaf.answers)
             provenance = leaf.provenance.add(provenance_of_rows(self._step.id, leaf.computed))
             if self._table:
                 self._table.inherit(provenance, leaf.found)

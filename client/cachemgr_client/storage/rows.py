@@ -87,6 +87,8 @@ class RowTable:
             if terms not in verdicts:
                 verdicts[terms] = self._to_terms(terms, validity)
             objection = verdicts[terms]
+            if objection is None and (terms.ttl is not None or terms.expires is not None):
+                objection = self._to_expiry(row)
             if objection is None and row.side_inputs:
                 objection = validity.to_side_inputs(row.side_inputs)
             if objection is None and self._ttl is not None:
@@ -103,6 +105,12 @@ class RowTable:
             ):
                 return row
         return None
+
+    def _to_expiry(self, row: FoundRow) -> Objection | None:
+        ttl, expires = row.terms.ttl, row.terms.expires
+        if (earliest(expires, None if ttl is None else row.created + ttl) or 0.0) > self._session.clock.now():
+            return None
+        return Objection("expired", f"the output of {self._step.label} had passed its ttl")
 
     def _to_terms(self, terms: Terms, validity: Validity) -> Objection | None:
         try:
