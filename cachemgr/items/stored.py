@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from cachemgr.upkeep import Pruned, Selection, Stats, Verified
 
 _PAGE = 1000
-_SMALL_BYTES = 64 * 1024
 
 
 class Items:
@@ -37,7 +36,6 @@ class Items:
         self.foreign = foreign
         self._policy = EvictionPolicy()
         self.remover = Remover(index, store, self._policy, lambda dropped: self._changed((), dropped))
-        self._found: tuple[Item, Entry] | None = None
 
     def lookup(self, origins: Sequence[str], operations: Sequence[Operation]) -> list[list[Item]]:
         return by_origin(origins, self.live(self._find(origins, operations)))
@@ -64,7 +62,6 @@ class Items:
                 dead.append(entry)
             else:
                 items.append(replace(item, foreign=True) if self.foreign else item)
-                self._found = items[-1], entry
         if dead:
             with suppress(UnavailableError):
                 self.remover.drop(dead, "expired")
@@ -80,21 +77,8 @@ class Items:
 
     def view(self, item: Item) -> bytes | memoryview:
         """`read`, but a large item is mapped into memory instead of being copied."""
-        entry = self._just_found(item) or self._entry(item)
-        if item.size <= _SMALL_BYTES and (data := self.store.peek(entry.file, entry.record, item)):
-            return data
-        with self._opened(item, entry) as file:
+        with self._opened(item, self._entry(item)) as file:
             return item_file.verified_view(file, item)
-
-    def file_of(self, item: Item) -> str | None:
-        """The path of the item that was found last. No other file ever has its name."""
-        entry = self._just_found(item)
-        return self.store.path(entry.file) if entry else None
-
-    def _just_found(self, item: Item) -> Entry | None:
-        """A second query would be a fifth of a small hit's time."""
-        found = self._found
-        return found[1] if found and found[0] is item else None
 
     def stream(self, item: Item) -> Iterator[bytes]:
         """`read` in chunks. For a damaged item it raises before the last."""

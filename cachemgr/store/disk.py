@@ -53,20 +53,6 @@ class DiskStore:
             raise
         return stream
 
-    def peek(self, file: str, record: bytes, item: Item) -> bytes | None:
-        """A small item's bytes in three system calls, or None if anything is amiss."""
-        expected = item_file.header(record)
-        try:
-            descriptor = os.open(self.path(file), os.O_RDONLY | getattr(os, "O_BINARY", 0))
-            try:
-                whole = os.read(descriptor, len(expected) + item.size + 1)
-            finally:
-                os.close(descriptor)
-        except (OSError, ValueError):
-            return None
-        data = whole[len(expected) :]
-        return data if whole.startswith(expected) and blake3(data).hexdigest() == item.digest else None
-
     def delete(self, file: str) -> None:
         """One that cannot be deleted is an orphan, for `prune` to try again."""
         if os.path.basename(file) == file:
