@@ -58,6 +58,12 @@ VARIES = {
     "a relation that SQL names": Case(
         "return duckdb.sql('from rel').fetchall()", "rel = duckdb.sql('select 1')"
     ),
+    "a relation left as a table": Case("duckdb.sql('select 1').create('left_behind')"),
+    "a named database in memory": Case(
+        "return duckdb.connect(':memory:x').sql('from t').fetchall()",
+        "kept = duckdb.connect(':memory:x').execute(f'create table t as select {V}')",
+    ),
+    "SQLite's shared memory": Case("sqlite3.connect('file:m?mode=memory&cache=shared', uri=True).close()"),
     "SQLite's random": Case(IN_SQLITE.format("'select %s()' % 'random'[:9]")),
     "SQLite's now, as a parameter": Case(IN_SQLITE.format("'select datetime(?)', ['now']")),
     "SQLite's now, through pandas": Case(
@@ -185,6 +191,10 @@ TRACKED = {
     ),
     "a table of the default connection": Case(
         "return duckdb.table('Prices').fetchall()", "duckdb.sql(f'create table prices as select {V}')"
+    ),
+    "a frame that a relation's query names": Case(
+        "return duckdb.sql('select 1').query('one', 'from one, rates').fetchall()",
+        "rates = pd.DataFrame({'a': [V]})",
     ),
     "the order of a table": Case(
         "return duckdb.sql('from ranks').fetchall()",

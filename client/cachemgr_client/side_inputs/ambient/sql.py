@@ -12,7 +12,7 @@ _CLOCK_CALLS = frozenset(
 _RANDOM_CALLS = frozenset({"random", "randomblob", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"})
 # SQLite's take 'now' for a time, and mean it when they are given none.
 _TIME_CALLS = frozenset({"date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"})
-_MAY_VARY = re.compile(r"(?i)now|today|ago|current_|time|random|uuid|sample|age\s*\(|\(\s*\)")
+_MAY_VARY = re.compile(r"(?i)now|today|current_|localtime|random|uuid|sample|(ago|age|strftime)\s*\(|\(\s*\)")
 _SEEDED_SAMPLE = re.compile(r"(?i)\brepeatable\b|\(\s*(system|bernoulli|reservoir)\s*,\s*\d+\s*\)")
 _CHANGES = frozenset(
     """create insert update delete drop alter truncate merge attach detach use set reset import
@@ -30,6 +30,10 @@ class Varying(NamedTuple):
 
 def _tokens(text: str) -> list[str]:
     return [token for token in _TOKEN.findall(text) if not token.startswith(("--", "/*"))]
+
+
+def may_vary(function: str) -> bool:
+    return any(function.lower() in names for names in (_CLOCK_WORDS, _RANDOM_CALLS, _TIME_CALLS))
 
 
 def varying(text: str) -> Varying | None:

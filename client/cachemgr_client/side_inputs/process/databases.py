@@ -3,10 +3,11 @@
 import functools
 import re
 import sys
+from collections.abc import Callable
 from contextlib import closing, suppress
 from types import FrameType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from cachemgr_client.side_inputs import ambient, callers
 from cachemgr_client.side_inputs.ambient import sql, tables
@@ -17,10 +18,14 @@ from cachemgr_client.side_inputs.threads import current, unobserved
 
 _CHANGE = ("register", "unregister", "append")
 _TAKE_EXPRESSIONS = ("filter", "project", "select", "aggregate", "order", "query", "join", "with_columns")
+_WRITE_A_RELATION = ("create", "to_table", "create_view", "to_view", "insert", "insert_into", "update")
 _CALL = compile("_cachemgr[0](*_cachemgr[1], **_cachemgr[2])", __file__, "eval")
+_CALL = _CALL.replace(co_firstlineno=sys._getframe().f_lineno - 1)  # for tracebacks
 
 _makers: WeakKeyDictionary[Any, Notes] = WeakKeyDictionary()
 """The connections that hold only what steps and loaders put there, and during which watch each was made."""
+_born_empty: WeakSet[Any] = WeakSet()
+"""All their views were made by statements that have been read, so their catalogs need not be."""
 
 
 def _as_from(caller: FrameType, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -72,6 +77,8 @@ def tap_duckdb(duckdb: Any) -> None:
         tap_for_good(duckdb.DuckDBPyConnection, name, _cursor)
     for name in (*_TAKE_EXPRESSIONS, "sample"):
         tap_for_good(duckdb.DuckDBPyRelation, name, functools.partial(_expressions, name))
+    for name in _WRITE_A_RELATION:
+        tap_for_good(duckdb.DuckDBPyRelation, name, _relation_written)
     swaps.add(duckdb, "connect", _connect)
     swaps.add(duckdb, "SQLExpression", functools.partial(_expressions, "SQLExpression"))
 
@@ -81,6 +88,8 @@ def _connect(original: Any, /, *args: Any, **keywords: Any) -> Any:
     database = str(args[0] if args else keywords.get("database", ""))
     if (every := listening()) and not re.match(":default:|:memory:.", database):
         _makers[connection] = every[-1]
+        if database in ("", ":memory:"):
+            _born_empty.add(connection)
     return connection
 
 
@@ -97,7 +106,16 @@ def _expressions(name: str, original: Any, /, *args: Any, **keywords: Any) -> An
             note_untracked("unseeded randomness (DuckDB's sample)")
         for text in (*args, *keywords.values()):
             _note_varying(text)
+        if name == "query" and args[2:] and (connection := getattr(args[0], "_con", None)):
+            _read_statement(connection, name, str(args[2]), sys._getframe(2))
     return _as_from(sys._getframe(2), original, args, keywords)
+
+
+def _relation_written(original: Any, relation: Any, /, *args: Any, **keywords: Any) -> Any:
+    caller = sys._getframe(2)
+    if (connection := getattr(relation, "_con", None)) and listening():  # older versions do not tell
+        _read_statement(connection, "append", "", caller)
+    return _as_from(caller, original, (relation, *args), keywords)
 
 
 def _statement(name: str, is_method: bool, original: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -123,7 +141,11 @@ def _read_statement(connection: Any, method: str, text: str, caller: FrameType) 
     _note_varying(text)
     variables = _note_variables(names, caller)
     is_default = connection not in _makers and connection is tables.default_connection()
-    entries = _catalog(notes, connection, macros=is_default and "(" in text)
+    if "attach" in map(str.lower, names) or connection not in _makers:
+        _born_empty.discard(connection)
+    entries = (
+        [] if connection in _born_empty else _catalog(notes, connection, macros=is_default and "(" in text)
+    )
     if not (is_default or connection in _makers or any(entry.holds_rows for entry in entries)):
         _makers[connection] = notes  # it was opened by a name that has no tap
     own = _makers.get(connection) in entered
@@ -175,20 +197,41 @@ def tap_sqlite(sqlite3: Any) -> None:
 def _connect_sqlite(original: Any, /, *args: Any, **keywords: Any) -> Any:
     connection = original(*args, **keywords)
     if listening() and not callers.is_own(sys._getframe(2).f_code.co_filename):
-        connection.set_trace_callback(_note_varying)
         database = args[0] if args else keywords["database"]
-        connection.set_authorizer(
-            functools.partial(_within_a_view, original, database, keywords.get("uri", False))
+        if re.match(
+            "file:.*(mode=memory|:memory:).*cache=shared|file:.*cache=shared.*mode=memory", str(database)
+        ):
+            note_untracked("a SQLite database that is shared in memory")
+        reader = _SqliteReader(
+            functools.partial(original, database, timeout=0, uri=keywords.get("uri", False))
         )
+        connection.set_authorizer(reader.prepares)
+        connection.set_trace_callback(reader.runs)
     return connection
 
 
-def _within_a_view(connect: Any, database: Any, uri: bool, action: int, *names: str | None) -> int:
-    """SQLite asks about each function as it prepares a statement, and says in which view it stands."""
-    sqlite3, view = sys.modules["sqlite3"], names[-1]
-    if action == sqlite3.SQLITE_FUNCTION and view and listening():
-        with unobserved(), suppress(sqlite3.Error), closing(connect(database, timeout=0, uri=uri)) as other:
-            definitions = other.execute("select sql from sqlite_master where name = ?", [view]).fetchall()
-            view = definitions[0][0] if definitions else None
-        _note_varying(view)
-    return int(sqlite3.SQLITE_OK)
+class _SqliteReader:
+    """SQLite names each function as it prepares a statement, and gives the text, with values, as it runs one."""
+
+    def __init__(self, connect: Callable[[], Any]) -> None:
+        self._connect = connect
+        self._suspicious = False
+        """Until then no text is read, which would slow `executemany`."""
+
+    def prepares(self, action: int, _: object, function: str | None, __: object, view: str | None) -> int:
+        sqlite3 = sys.modules["sqlite3"]
+        if action == sqlite3.SQLITE_FUNCTION and sql.may_vary(str(function)):
+            self._suspicious = True
+            if view and listening():
+                _note_varying(self._definition(view, sqlite3.Error))
+        return int(sqlite3.SQLITE_OK)
+
+    def _definition(self, view: str, error: type[Exception]) -> object:
+        with unobserved(), suppress(error), closing(self._connect()) as other:
+            for (definition,) in other.execute("select sql from sqlite_master where name = ?", [view]):
+                return definition
+        return None
+
+    def runs(self, statement: str) -> None:
+        if self._suspicious or statement[:6].lower() == "create":
+            _note_varying(statement)
