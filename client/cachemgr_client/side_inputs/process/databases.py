@@ -211,7 +211,7 @@ def _connect_sqlite(original: Any, /, *args: Any, **keywords: Any) -> Any:
 
 
 class _SqliteReader:
-    """SQLite names each function as it prepares a statement, and gives the text, with values, as it runs one."""
+    """SQLite names each function as it prepares a statement, and gives the whole text as it runs one."""
 
     def __init__(self, connect: Callable[[], Any]) -> None:
         self._connect = connect
