@@ -39,8 +39,9 @@ class Cache(Protocol):
         """Whether each has any rows."""
 
     def find_rows(self, table: str, keys: Sequence[bytes], most_bytes: int) -> list[Sequence[FoundRow]]:
-        """For each key its unexpired variants, newest first. Damage is a miss.
+        """For each key its variants, newest first. Damage is a miss.
 
+        Expired rows that are still stored come last, to explain a miss: the caller checks `Terms.expiry`.
         The list ends early, after at least one key, once the values pass `most_bytes`.
         """
 

@@ -57,8 +57,6 @@ class Group(NamedTuple):
     writer: str
     forgets: bool
     """Its rows have no values: each hides the earlier rows with its key."""
-    lasting: bool
-    """Its rows have values, and never expire."""
 
 
 def group_name(table: str, terms: Terms, writer: str = "", forgets: bool = False) -> bytes:
@@ -74,4 +72,4 @@ def group_named(name: bytes, foreign: bool = False) -> Group:
     table, sides, keep, ttl, expires, job, label, notes, crossed, writer, forgets = unpack(name)
     side_inputs = tuple([SideInput(*side) for side in sides])
     terms = Terms(side_inputs, keep, ttl, expires, job, label, dict(notes), crossed or foreign)
-    return Group(name, table, terms, writer, forgets, not forgets and ttl is None and expires is None)
+    return Group(name, table, terms, writer, forgets)

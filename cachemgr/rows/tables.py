@@ -61,8 +61,8 @@ class RowTables:
                     answers.append(())
                     continue
                 found: list[FoundRow] = []
-                if len(variants) > 1 or not variants[0][0].lasting:
-                    variants = current(variants, now)
+                if len(variants) > 1 or variants[0][0].forgets:
+                    variants = current(variants, now, with_expired=True)
                 for group, (key, value, seconds, packed, stamp), pack in variants:
                     try:
                         if pack in large and load_large:

@@ -12,20 +12,24 @@ def is_expired(group: Group, stamp: int, now: float) -> bool:
     return expiry is not None and expiry <= now
 
 
-def current(variants: list[Variant], now: float) -> list[Variant]:
-    """Newest first, without those that were replaced, forgotten or crowded out, or have expired.
+def current(variants: list[Variant], now: float, with_expired: bool = False) -> list[Variant]:
+    """Newest first, without those that were replaced, forgotten or crowded out.
 
-    Of two with one stamp, the later in the list is the newer.
+    Of two with one stamp, the later in the list is the newer. Expired ones come last, if at all.
     """
-    live, seen, spare = [], set(), MAX_VARIANTS
+    live, expired, seen, spare = [], [], set(), MAX_VARIANTS
     oldest_first = sorted(variants, key=lambda variant: (variant[1][4], variant[0].forgets))
     for variant in reversed(oldest_first):
         group, row, _ = variant
         if group.forgets:
             break
-        if (group.name, row[3]) not in seen and not is_expired(group, row[4], now):
-            seen.add((group.name, row[3]))
-            spare -= not group.terms.keep
-            if group.terms.keep or spare >= 0:
-                live.append(variant)
-    return live
+        if (group.name, row[3]) in seen:
+            continue
+        seen.add((group.name, row[3]))
+        if is_expired(group, row[4], now):
+            expired.append(variant)
+            continue
+        spare -= not group.terms.keep
+        if group.terms.keep or spare >= 0:
+            live.append(variant)
+    return live + expired[:MAX_VARIANTS] if with_expired else live

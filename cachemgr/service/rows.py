@@ -78,7 +78,10 @@ def row_tables(request: Request, body: Tables, manager: Served, _: Reader) -> Re
 
 @router.post("/v1/rows/find", response_model=FoundRows)
 def find_rows(request: Request, body: FindRows, manager: Served, _: Reader) -> Response:
-    """Each key's variants, newest first. The list ends early once the values pass `most_bytes`."""
+    """Each key's variants, newest first. The list ends early once the values pass `most_bytes`.
+
+    Expired rows that are still stored come last. The caller checks `created` against `ttl` and `expires`.
+    """
     ready = manager.rows.index_for(body.table, _INDEXING_SECONDS)
     keys = list(map(bytes.fromhex, body.keys)) if ready else []
     found, large = manager.rows.find(body.table, keys, body.most_bytes, load_large=False)

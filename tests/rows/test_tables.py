@@ -164,26 +164,39 @@ def test_an_answer_ends_once_its_values_pass_the_bound(cache, add):
     assert [len(cache.find_rows("t", keys, bound)) for bound in (0, 250, 300, 1000)] == [2, 4, 5, 11]
 
 
+def unexpired(cache, numbers, now):
+    found = zip(numbers, cache.find_rows("t", [*map(key, numbers)], 10**6), strict=True)
+    return [number for number, some in found if some and some[0].terms.expiry(some[0].created) > now]
+
+
 def test_rows_expire_one_by_one_and_their_pack_with_the_last(cache, clock, cache_dir):
     for number in range(2):
         cache.add_rows("t", Terms(ttl=10), rows([number]))
         clock.now += 4
     cache.add_rows("t", Terms(ttl=100, expires=clock.now + 1), rows([2]))
-    assert (held(cache, range(3)), cache.rows_departure("t")) == ([0, 1, 2], None)
+    assert (unexpired(cache, range(3), clock.now), cache.rows_departure("t")) == ([0, 1, 2], None)
     cache.seal_rows()
 
     clock.now += 2
-    assert (held(cache, range(3)), cache.rows_departure("t").reason) == ([1], "expired")
+    assert (unexpired(cache, range(3), clock.now), cache.rows_departure("t").reason) == ([1], "expired")
     clock.now += 4
-    assert (held(cache, range(3)), cache.row_tables(["t"])) == ([], [False])
-    assert (cache.prune().expired, item_files(cache_dir)) == (1, [])
+    assert (unexpired(cache, range(3), clock.now), cache.row_tables(["t"])) == ([], [False])
+    assert (cache.prune().expired, item_files(cache_dir), held(cache, range(3))) == (1, [], [])
+
+
+def test_an_expired_row_comes_after_those_that_can_be_used(cache, add, clock):
+    add(Terms(ttl=100), [Row(key(1), b"older", 0)])
+    add(Terms(ttl=1), [Row(key(1), b"expired", 0)])
+    clock.now += 1
+
+    assert values(cache, [1]) == [[b"older", b"expired"]]
 
 
 def test_rows_that_expire_in_the_journal_reach_no_pack(cache, clock):
     cache.add_rows("t", Terms(ttl=1), rows([1]))
     clock.now += 1
 
-    assert (held(cache, [1]), cache.seal_rows(), cache.rows_departure("t").reason) == ([], [], "expired")
+    assert (cache.seal_rows(), held(cache, [1]), cache.rows_departure("t").reason) == ([], [], "expired")
 
 
 def test_large_values_replace_and_are_replaced_by_small_ones(cache, reopen):
