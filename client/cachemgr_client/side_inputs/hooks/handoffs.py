@@ -4,7 +4,7 @@ import contextvars
 import functools
 import queue
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -94,7 +94,7 @@ def _hook_queues() -> None:
         if (
             _senders
             and not current.own
-            and isinstance(self, Hashable)
+            and type(self).__hash__ is not None
             and (waiting := _senders.get(self)) is not None
         ):
             with self.mutex:
