@@ -128,7 +128,7 @@ class Scheduler:
                 leaves.append(result.provenance)
                 kept = [*kept, *result.pieces] if wanted_whole or length <= SMALL_RESULT_BYTES else []
                 self._give(stage, result.pieces)
-                if not wanted_whole and sum(chain in other.chains for other in self._plan.needed) == 1:
+                if not wanted_whole and sum(other.chains.count(chain) for other in self._plan.needed) == 1:
                     result.pieces = []
             provenances.append((chain, Provenance.joined(leaves)))
         whole = Result([piece for piece in kept if piece.records], self._provenance(provenances))
