@@ -116,7 +116,7 @@ def test_a_batch_of_the_wrong_length_is_an_error_and_is_not_stored(returned):
 
     for _ in range(2):
         with pytest.raises(cm.CacheError, match="embed") as caught:
-            cm.from_items("abcdefgh").map(embed).collect()
+            cm.from_items(list("abcdefgh")).map(embed).collect()
 
         assert str(returned) in str(caught.value)
         assert "8" in str(caught.value)

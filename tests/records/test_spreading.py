@@ -87,7 +87,7 @@ def test_a_teammates_pickled_rows_are_not_loaded_unasked(project, tmp_path):
             mark("visit")
             return Visit()
 
-        show(len(cm.from_items(sys.argv[1]).map(visit).collect()))
+        show(len(cm.from_items(list(sys.argv[1])).map(visit).collect()))
     """)
     with Server(tmp_path / "served") as server:
         project.run("job.py", "abc", server=server.url, dir="mine", allow_pickle=True)

@@ -13,16 +13,11 @@ _CELL_CHARACTERS = 60
 
 
 def graph_text(node: Node) -> str:
-    lines = _lines(node, described=False)
-    return (
-        f"<Dataset {lines[0][1]}>"
-        if len(lines) == 1
-        else "<Dataset " + "; ".join(map(_assigned, lines)) + ">"
-    )
+    return "<Dataset " + "; ".join(map(_assigned, _lines(node, "."))) + ">"
 
 
 def graph_html(node: Node) -> str:
-    text = "\n".join(_assigned(line) for line in _lines(node, described=True))
+    text = "\n".join(_assigned(line) for line in _lines(node, "\n    ."))
     return f"<strong>Dataset</strong> (not run yet)<pre>{html.escape(text)}</pre>"
 
 
@@ -30,7 +25,7 @@ def _assigned(line: tuple[str, str]) -> str:
     return f"{line[0]} = {line[1]}" if line[0] else line[1]
 
 
-def _lines(output: Node, *, described: bool) -> list[tuple[str, str]]:
+def _lines(output: Node, dot: str) -> list[tuple[str, str]]:
     """The graph as a program: a named line for each dataset that is shared, joined or united."""
     nodes = [node for node in in_order([output]) if not node.kind.hidden]
     inputs = {node: [each.inputs[0] if each.kind.hidden else each for each in node.inputs] for node in nodes}
@@ -40,13 +35,13 @@ def _lines(output: Node, *, described: bool) -> list[tuple[str, str]]:
     lines: list[tuple[str, str]] = []
     for node in nodes:
         arguments = [texts[each] for each in inputs[node][1:]]
-        if described and (name := own_options(node.function).name or function_name(node.function)):
+        if name := own_options(node.function).name or function_name(node.function):
             arguments.append(name)
-        call = f"{node.kind.name}({', '.join(arguments)})" if arguments or described else node.kind.name
+        call = f"{node.kind.name}({', '.join(arguments)})"
         if node.source:
-            texts[node] = repr(node.source) if described else call
+            texts[node] = repr(node.source)
         else:
-            texts[node] = texts[inputs[node][0]] + ("\n    ." if described else ".") + call
+            texts[node] = texts[inputs[node][0]] + dot + call
         if node in named:
             lines.append((f"d{len(lines) + 1}", texts[node]))
             texts[node] = lines[-1][0]
