@@ -39,7 +39,7 @@ def test_explain_and_runs_give_each_past_run_its_reasons(project):
         ("is_long", "MIN_SIZE"),
         ("read_text", "in/a.txt grew by 8 B"),
     ]
-    assert all(reason in latest for reason in second.reasons) and "0 of 3 splits reused" in latest
+    assert all(reason in latest for reason in second.reasons) and "7 computed" in latest
     assert vars(first).items() <= earlier.items()
     assert [line.split()[0] for line in listed[-2:]] == [second.report.id[:8], first.id[:8]]
 

@@ -107,12 +107,14 @@ def test_a_job_draws_in_order_as_a_loop_would(anywhere):
     assert [anywhere.run().result, anywhere.run().result] == [expected, expected]
 
 
-def test_a_job_whose_step_seeds_it_for_each_record_is_reused(anywhere):
-    anywhere.write_job("""
+@pytest.mark.parametrize("seed", ["random.seed", "seed"])
+def test_a_job_whose_step_seeds_it_for_each_record_is_reused(anywhere, seed):
+    anywhere.write_job(f"""
         import random
+        from random import seed
         def draw(line):
             mark("draw")
-            random.seed(line)
+            {seed}(line)
             return random.random()
         show(cm.read_text("in").map(draw).collect())
     """)

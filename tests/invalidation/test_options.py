@@ -131,7 +131,7 @@ def test_what_is_kept_outlasts_pruning(project, step):
 
     run = project.run(policy="auto")
 
-    assert (run.result, run.calls) == (TOTAL, {})
+    assert (run.result, run.calls["size"]) == (TOTAL, 0)
 
 
 def test_strict_stops_when_a_kept_result_cannot_be_stored(project):

@@ -37,6 +37,7 @@ class ProcessWatch:
         self._facts = facts
         self._notes = Notes(facts)
         self._draws_visibly = facts.draws or bool(facts.seeds_first)
+        self._unseen = facts.seeds_untapped | facts.rewinds
         self._first: dict[str, State] | None = None
 
     def __enter__(self) -> Self:
@@ -71,11 +72,7 @@ class ProcessWatch:
             after = SHARED[name].state() or before
             if name == excused and name not in notes.seeded:
                 continue
-            if (
-                after != before
-                or name in notes.seeded
-                or name in self._facts.seeds_first | self._facts.rewinds
-            ):
+            if after != before or name in notes.seeded or name in self._unseen:
                 self._moved(name, before, after)
 
     def _moved(self, name: str, before: State, after: State) -> None:
@@ -122,7 +119,9 @@ class _Account:
         moved = move.before != move.after or name in facts.rewinds
         # A `seed` that was imported by name has no tap, so the scan and the state that it left must tell.
         may_be_own = name in facts.seeds_always or (name in facts.seeds_first and not seeded_before)
-        own = name in self._notes.seeded or (moved and may_be_own and shared.shows_a_seed(move.after))
+        own = name in self._notes.seeded or (
+            (moved or name in facts.seeds_surely) and may_be_own and shared.shows_a_seed(move.after)
+        )
         if not (own or moved or seeded_before):
             return
         if name in facts.jitter and not own and (not seeded_before or crowded or facts.accepted):

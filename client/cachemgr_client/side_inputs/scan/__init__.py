@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cachemgr_client.declared import Declared
-from cachemgr_client.side_inputs.scan import rules
+from cachemgr_client.side_inputs.scan import rules, things
 from cachemgr_client.side_inputs.scan.installed import sources_in_libraries, variables_in_libraries
 from cachemgr_client.side_inputs.scan.reach import Reach, reach_of
 from cachemgr_client.side_inputs.scan.rules import Source
@@ -38,6 +38,11 @@ class CodeFacts:
     seeds_first: frozenset[str] = frozenset()
     """Shared generators that it may seed, and does not draw from beforehand."""
     seeds_always: frozenset[str] = frozenset()
+    """Those that it seeds before every draw that the scan can see."""
+    seeds_surely: frozenset[str] = frozenset()
+    """Those that it seeds on every path."""
+    seeds_untapped: frozenset[str] = frozenset()
+    """Those that it may seed unseen, and so leave by chance in the very state in which it found them."""
     rewinds: frozenset[str] = frozenset()
     """Shared generators that it may use and yet leave as they were."""
     judged: frozenset[Hashable] = frozenset()
@@ -77,6 +82,8 @@ def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> Co
         jitter=_jitter(reach, found.drawn_unseeded, kinds[rules.DRAW]),
         seeds_first=found.seeds_first,
         seeds_always=found.seeds_always,
+        seeds_surely=found.seeds_surely,
+        seeds_untapped=found.seeds_first & _seeded_by_name(reach),
         rewinds=frozenset(drawn if reach.words & {"getstate", "get_state", "get_rng_state"} else ()),
         judged=found.lines,
     )
@@ -88,6 +95,7 @@ class _Found:
     drawn_unseeded: frozenset[str]
     seeds_first: frozenset[str] = frozenset()
     seeds_always: frozenset[str] = frozenset()
+    seeds_surely: frozenset[str] = frozenset()
     lines: frozenset[Hashable] = frozenset()
 
 
@@ -106,7 +114,14 @@ def _follow(function: Any, given: Sequence[Any], reach: Reach) -> _Found:
     drawn = {source.name for source in flow.met if source.kind == rules.DRAW}
     always = (flow.seeded | (flow.seeds & drawn)) - flow.drawn_unseeded
     first = frozenset(flow.seeds - flow.seeds_late)
-    return _Found(flow.heap.escaped, frozenset(flow.drawn_unseeded), first, always, frozenset(flow.lines))
+    return _Found(
+        flow.heap.escaped,
+        frozenset(flow.drawn_unseeded),
+        first,
+        always,
+        always & flow.seeded,
+        frozenset(flow.lines),
+    )
 
 
 def _mentioned(reach: Reach) -> frozenset[Source]:
@@ -126,6 +141,11 @@ def _mentioned(reach: Reach) -> frozenset[Source]:
     if reach.words & rules.RUNS_SQL:
         found.update(filter(None, map(rules.source_in_sql, reach.texts)))
     return frozenset(found)
+
+
+def _seeded_by_name(reach: Reach) -> set[str]:
+    held = set(map(things.library_name, reach.objects.values()))
+    return {name for name in rules.GENERATORS if name == "torch" or f"{name}.seed" in held}
 
 
 def _untapped(reach: Reach) -> Iterator[str]:
