@@ -36,6 +36,18 @@ def test_running_pools_of_threads_read_for_the_step():
     assert [(names(each), each.untracked) for each in found] == [({"a"}, ())] * 4
 
 
+def test_a_pool_of_threads_that_the_step_starts_is_no_child_process():
+    def step():
+        pool = ThreadPool(2)
+        pool.map(read, ["a"])
+        pool.close()
+        pool.join()
+
+    observed = observe(step)
+
+    assert (names(observed), observed.untracked) == ({"a"}, ())
+
+
 def test_a_thread_that_serves_a_queue_reads_for_the_step():
     requests, answers = queue.Queue(), queue.Queue()
     server = threading.Thread(target=lambda: [answers.put(read(name)) for name in iter(requests.get, None)])

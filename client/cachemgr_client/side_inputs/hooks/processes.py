@@ -1,10 +1,11 @@
 """Child processes, and work handed to those that were started earlier."""
 
 import os
+from itertools import islice
 from types import FrameType
 from typing import Any
 
-from cachemgr_client.side_inputs.callers import package_of
+from cachemgr_client.side_inputs.callers import outward, package_of
 from cachemgr_client.side_inputs.events import Handler
 from cachemgr_client.side_inputs.hooks.wrapping import hook_imported, observe_calls, once_imported
 from cachemgr_client.side_inputs.native.children import child_process
@@ -37,8 +38,15 @@ def _hook_for(owner: str, names: list[str]) -> Handler:
 
 
 def _handed_over(caller: FrameType | None, receiver: object, /, *_: Any, **__: Any) -> None:
-    if not any(cls.__name__ == "ThreadPool" for cls in type(receiver).__mro__):
+    is_of_threads = any(cls.__name__ == "ThreadPool" for cls in type(receiver).__mro__)
+    if not (is_of_threads or (type(receiver).__name__.endswith("Connection") and _is_a_pools_own(caller))):
         note_untracked("a child process (multiprocessing)", caller)
+
+
+def _is_a_pools_own(caller: FrameType | None) -> bool:
+    """Even a pool of threads wakes itself through a pipe. One of processes is seen when it gets work."""
+    modules = (frame.f_globals.get("__name__") for frame in islice(outward(caller), 2))
+    return "multiprocessing.pool" in modules
 
 
 def _started(caller: FrameType | None, program: Any, arguments: Any = (), *_: Any) -> None:
