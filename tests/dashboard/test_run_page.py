@@ -45,6 +45,7 @@ def test_a_failed_run_shows_its_error_and_place_but_not_the_message(page, visit)
     visit("/runs/broken")
 
     expect(page.locator("#error")).to_contain_text("ValueError in parse at logs/a.log, line 8899")
+    expect(page.locator("#steps tr:has(.raised)")).to_contain_text("parse")
     assert outcomes(page) == ["exact", "exact", "unfinished"]
     assert SECRET not in page.content() and "Everything was reused" not in page.content()
 

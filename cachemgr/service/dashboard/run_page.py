@@ -29,6 +29,7 @@ def run_page(run: RunRecord) -> dict[str, Any]:
     files = [(file.path, _splits(file.outcomes)) for file in run.files[:_MOST_FILES]]
     listed = sum((each.counts for _, each in files), Counter[str]())
     steps, graph_width = lay_out(run.steps[:_MOST_STEPS])
+    named = [step for step in run.steps if run.error and step.name == run.error.step]
     return {
         "run": run.shareable(),
         # A function's other calls go on after one has raised.
@@ -40,6 +41,8 @@ def run_page(run: RunRecord) -> dict[str, Any]:
         "as_cells": max(listed.total(), splits.total) <= _MOST_CELLS,
         "steps": steps,
         "graph_width": graph_width,
+        # Lambdas share their operator's name, and a wrong mark is worse than none.
+        "failed_step": named[0] if len(named) == 1 else None,
         "error": prediction_error(run),
     }
 
