@@ -106,7 +106,7 @@ def run_from_dict(data: dict[str, Any]) -> RunRecord:
         for reason in data.get("reasons", ())
     )
     known["steps"] = tuple(
-        StepRecord(**_known(StepRecord, step) | {"inputs": tuple(step.get("inputs", ()))})
+        StepRecord(**_known(StepRecord, step | {"inputs": tuple(step.get("inputs", ()))}))
         for step in data.get("steps", ())
     )
     known["files"] = tuple(
