@@ -104,6 +104,11 @@ def _polars_state(name: str, value: Any) -> str:
     return json.dumps(state)
 
 
+def _set_sklearn(options: dict[str, Any] | None) -> None:
+    config = importlib.import_module("sklearn._config")
+    config.set_config(**config._global_config | (options or {}))
+
+
 def _matplotlib(matplotlib: Any) -> dict[str, str]:
     now, first = (dict(dict.items(each)) for each in (matplotlib.rcParams, matplotlib.rcParamsOrig))
     changed = _changed(now, first).items()
@@ -193,7 +198,8 @@ _SETTINGS = {
     POLARS_DISPLAY: Setting(_polars_display, _set_polars_display),
     "Polars' options": Setting(lambda: _polars_variables(_POLARS_RESULTS) or None),
     "scikit-learn's configuration": Setting(
-        _loaded("sklearn._config", lambda config: _changed(config.get_config(), config._global_config))
+        _loaded("sklearn._config", lambda config: _changed(config.get_config(), config._global_config)),
+        _set_sklearn,
     ),
     "Matplotlib's settings": Setting(_loaded("matplotlib", _matplotlib)),
     "the types added to mimetypes": Setting(_loaded("mimetypes", _mimetypes)),
@@ -202,8 +208,15 @@ _SETTINGS = {
         _loaded("PIL.ImageFile", lambda module: module.LOAD_TRUNCATED_IMAGES),
         lambda on: setattr(importlib.import_module("PIL.ImageFile"), "LOAD_TRUNCATED_IMAGES", bool(on)),
     ),
-    "the first day of the week": Setting(_loaded("calendar", lambda calendar: calendar.firstweekday())),
+    "the first day of the week": Setting(
+        _loaded("calendar", lambda calendar: calendar.firstweekday()),
+        lambda day: importlib.import_module("calendar").setfirstweekday(day or 0),
+    ),
 }
+
+
+def writable() -> list[str]:
+    return [name for name, each in _SETTINGS.items() if each.write]
 
 
 def setting(name: str) -> Setting:
