@@ -66,7 +66,7 @@ class Inputs:
             raise Unfingerprintable(walk.obstacle.name, walk.obstacle.why)
         self._checks.append((name, walk.changed_by_call))
         self.classes |= walk.classes
-        if walk.units:
+        if walk.units or callable(plain):
             self.with_code.append(value)
         declared = [options for at, options in walk.declared.items() if plain is value or at != id(value)]
         self.declared += declared

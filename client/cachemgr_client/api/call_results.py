@@ -194,7 +194,7 @@ class CallResults:
         operations = Scope.of(preparation.steps).operations
         for tier in self._session.tiers.by_name.values():
             if keys := [item.key for item in tier.lookup([self._origin], operations)[0]]:
-                forgotten += tier.writing(lambda cache: cache.remove(keys), 0)  # noqa: B023
+                forgotten += tier.writing(lambda cache: cache.remove(keys), 0)
         return bool(forgotten + (preparation.table.forget([self._key]) if preparation.table else 0))
 
 

@@ -21,7 +21,8 @@ from cachemgr_client.planning.adoption import adopt
 from cachemgr_client.planning.explain import Explainer
 from cachemgr_client.planning.failures import failures_in
 from cachemgr_client.planning.forecast import forecast_of_hits
-from cachemgr_client.planning.resolve import Phases, Planner
+from cachemgr_client.planning.phases import Phases
+from cachemgr_client.planning.resolve import Planner
 from cachemgr_client.planning.run_log import RunLog, advice
 from cachemgr_client.settings import Settings
 from cachemgr_client.storage.matcher import Match

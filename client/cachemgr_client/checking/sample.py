@@ -21,7 +21,8 @@ from cachemgr_client.limits import Limits
 from cachemgr_client.operators import operator_class
 from cachemgr_client.operators.batches import records_of
 from cachemgr_client.operators.context import Tools
-from cachemgr_client.operators.join import Merging, check_keys_can_meet
+from cachemgr_client.operators.join import Merging
+from cachemgr_client.operators.join_sides import check_keys_can_meet
 from cachemgr_client.sources import InputFile, Source
 
 MAX_RECORDS, MAX_FILES = 1000, 20

@@ -1,5 +1,7 @@
 """Exceptions that travel from a task up to the action, and never reach the caller as they are."""
 
+from cachemgr.errors import CacheError
+
 
 class UserError(Exception):
     """Carries an exception of the user's past the runner, whose generators would recast `StopIteration`."""
@@ -24,3 +26,7 @@ class WorkerLostError(Exception):
 
 class Terminated(BaseException):
     """The process was sent SIGTERM, and ends as soon as what was paid for is stored."""
+
+
+class StoppedError(CacheError):
+    """The run has ended, so this unit or call is not gone on with."""

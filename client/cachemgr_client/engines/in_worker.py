@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from cachemgr_client.data.errors import UserError
+from cachemgr_client.data.errors import StoppedError, UserError
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.node import rebuilt
 from cachemgr_client.settings import configure
@@ -14,7 +14,6 @@ from cachemgr_client.side_inputs import unobserved
 from cachemgr_client.storage.session import Session
 from cachemgr_client.storage.tiers import TierState
 from cachemgr_client.tasks import JobSpec, Modes, Outcome, Task
-from cachemgr_client.worker.chain import StoppedError
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import pack_error
 from cachemgr_client.worker.unit import run_unit

@@ -67,7 +67,7 @@ TAKE = Kind("take", Shape.FIRST, hidden=True)
 UNION = Kind("union", Shape.UNION)
 JOIN = Kind("join", Shape.JOIN, "join.FieldJoin")
 JOIN_BY_KEY = Kind("join_by_key", Shape.JOIN, "join.PairJoin")
-JOIN_SIDE = Kind("join_side", Shape.APART, "join.Side", hidden=True)
+JOIN_SIDE = Kind("join_side", Shape.APART, "join_sides.Side", hidden=True)
 
 # `wrap` and `cached` are chains over one leaf that their caller holds.
 INPUT = Kind("input", Shape.SOURCE, hidden=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachemgr_client.codec import Codec
 from cachemgr_client.data.pieces import Piece, PiecesWriter, PieceWriter
@@ -12,6 +12,7 @@ from cachemgr_client.limits import Limits
 if TYPE_CHECKING:
     from cachemgr_client.codec.rows import RowCodec
 
+T = TypeVar("T")
 Columns = tuple[list[Any], list[Any]]
 
 
@@ -22,8 +23,7 @@ class Tools:
         self.limits = limits
         self.facts: dict[str, Any] = {}
         """What the running kernel tells the driver, besides its pieces."""
-        self.held: dict[object, Any] = {}
-        """Decoded data that the next task may want too, such as the small side of a join."""
+        self._kept: dict[object, tuple[object, Any]] = {}
         self._classes = classes
         self._put_away = put_away
 
@@ -32,6 +32,14 @@ class Tools:
         from cachemgr_client.codec.rows import RowCodec
 
         return RowCodec(self._classes)
+
+    def kept(self, build: Callable[["Tools", list[Piece]], T], pieces: list[Piece]) -> T:
+        """What is built from the small side of a join is wanted for every leaf, so the latest is kept."""
+        identity = [piece.digest or id(piece.data) for piece in pieces]
+        if self._kept.get(build, (None,))[0] != identity:
+            self._kept.pop(build, None)
+            self._kept[build] = identity, build(self, pieces)
+        return self._kept[build][1]  # type: ignore[no-any-return]
 
     def writer(self) -> PieceWriter:
         return PieceWriter(self.codec)

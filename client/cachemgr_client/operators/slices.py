@@ -1,15 +1,20 @@
-"""The slices of a right side that is too large to hold: keys travel to its partitions, and rows come back."""
+"""A left leaf's slice of the right side, and its digest.
+
+Where the right side is too large to hold, keys travel to its partitions, and rows come back.
+"""
 
 from collections.abc import Iterator, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
+
+from blake3 import blake3
 
 from cachemgr_client.data.pieces import Piece
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import kernels
 from cachemgr_client.operators.context import Columns, Tools
 from cachemgr_client.operators.flows import Flow, together
-from cachemgr_client.operators.join import canonical
+from cachemgr_client.operators.join_sides import canonical
 from cachemgr_client.operators.shuffle import Kernels, buckets_of, flat
 
 _FRAME_RECORDS = 8192
@@ -94,3 +99,35 @@ def route_answers(tools: Tools, step: Step, inputs: list[Piece], first: int, wid
             keys.append(row[0] if width == 1 else leaf)
             values.append(row[1] if width == 1 else row)
     return [tools.writer().write_columns(*columns).finish((n,)) for n, columns in sorted(buckets.items())]
+
+
+def slice_digests(tools: Tools, step: Step, inputs: list[Piece], leaves: int, keys_only: bool) -> list[Piece]:
+    """The first inputs are the keys of so many leaves, and the rest are right rows. It reports `slices`."""
+    rows = inputs[leaves:]
+    digests = tools.kept(_key_digests if keys_only else _group_digests, rows)
+    tools.facts["slices"] = [
+        None
+        if digests is None
+        else blake3(
+            b"".join(
+                b"".join(map(digests.get, canonical(keys), repeat(bytes(16))))
+                for keys, _ in piece.columns(tools.codec)
+            )
+        ).hexdigest()
+        for piece in inputs[:leaves]
+    ]
+    return []
+
+
+def _key_digests(tools: Tools, rows: list[Piece]) -> dict[Any, bytes]:
+    return dict.fromkeys(chain.from_iterable(canonical(keys) for keys, _ in tools.columns(rows)), b"k" * 16)
+
+
+def _group_digests(tools: Tools, rows: list[Piece]) -> dict[Any, bytes] | None:
+    digests: dict[Any, bytes] = {}
+    for keys, values in tools.columns(rows):
+        for key, code in zip(canonical(keys), tools.rows.keys(values), strict=True):
+            if code is None:
+                return None
+            digests[key] = blake3(digests[key] + code).digest(16) if key in digests else code
+    return digests

@@ -13,7 +13,8 @@ from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import operator_class
 from cachemgr_client.operators.context import Tools
 from cachemgr_client.operators.narrow import SKIPPED
-from cachemgr_client.planning.resolve import Planner, Wanted
+from cachemgr_client.planning.plan import Wanted
+from cachemgr_client.planning.resolve import Planner
 from cachemgr_client.storage.results import load_result
 from cachemgr_client.storage.rows import RowTable
 from cachemgr_client.tasks import Modes

@@ -11,7 +11,8 @@ from cachemgr.run_record import Reason
 from cachemgr_client.graph.stages import chain_scope
 from cachemgr_client.planning import causes
 from cachemgr_client.planning.baseline import Baseline, action_site, outline
-from cachemgr_client.planning.resolve import ChainPlan, Planner
+from cachemgr_client.planning.plan import ChainPlan
+from cachemgr_client.planning.resolve import Planner
 from cachemgr_client.planning.tree import Subtree
 from cachemgr_client.sources import Split
 from cachemgr_client.storage.notes import MALFORMED

@@ -6,7 +6,8 @@ from dataclasses import replace
 from cachemgr_client.graph.node import flattened
 from cachemgr_client.graph.stages import Chain
 from cachemgr_client.graph.step import Step
-from cachemgr_client.planning.resolve import Planner, Wanted
+from cachemgr_client.planning.plan import Wanted
+from cachemgr_client.planning.resolve import Planner
 from cachemgr_client.side_inputs.memos import refresh_memos
 from cachemgr_client.side_inputs.process import scan_code
 from cachemgr_client.storage.rows import with_rows

@@ -1,22 +1,17 @@
 """From a job to its plan: scan the inputs, and look up from the outputs back. A hit prunes all before it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from cachemgr.run_record import Reason
 from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph import keys
 from cachemgr_client.graph.checks import Inputs
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain, Feed, Scope, Stage, chain_scope
-from cachemgr_client.graph.step import Step
-from cachemgr_client.limits import Clock
+from cachemgr_client.planning.phases import Phases
+from cachemgr_client.planning.plan import ChainPlan, JobPlan, Wanted
 from cachemgr_client.planning.tree import Subtree, grow_tree, leaf_of_split, parent, with_small_files_together
-from cachemgr_client.sources import InputFile, Split, scan_files
+from cachemgr_client.sources import scan_files
 from cachemgr_client.sources.scanning import Mapper
 from cachemgr_client.storage.matcher import Finding, Match, Matcher
 from cachemgr_client.storage.rates import StepRates
@@ -24,81 +19,6 @@ from cachemgr_client.storage.session import Session
 from cachemgr_client.storage.validity import Validity
 
 _MANY_FILES = 1000
-
-Scanned = dict[Step, list[tuple[InputFile, list[Split]]]]
-"""For each reader, its files and their splits."""
-
-
-class Phases:
-    """A run's wall time, by phase."""
-
-    def __init__(self, clock: Clock) -> None:
-        self._timer = clock.timer
-        self.began, self.started = self._timer(), clock.now()
-        self.seconds: defaultdict[str, float] = defaultdict(float)
-
-    @property
-    def elapsed(self) -> float:
-        return self._timer() - self.began
-
-    @contextmanager
-    def __call__(self, name: str) -> Iterator[None]:
-        """A phase within another counts only once."""
-        began, before = self._timer(), sum(self.seconds.values())
-        try:
-            yield
-        finally:
-            self.seconds[name] += max(0.0, self._timer() - began - (sum(self.seconds.values()) - before))
-
-    def so_far(self) -> dict[str, float]:
-        """What belongs to no phase counts as start-up."""
-        rest = max(0.0, self.elapsed - sum(self.seconds.values()))
-        return {**self.seconds, "start-up": self.seconds["start-up"] + rest}
-
-
-class Wanted(NamedTuple):
-    """A leaf, or the highest node above some leaves that has an item."""
-
-    node: Subtree
-    finding: Finding
-    causes: tuple[Reason, ...] = ()
-
-
-class ChainPlan(NamedTuple):
-    chain: Chain
-    root: Subtree
-    frontier: list[Wanted]
-    """In input order, it covers all leaves."""
-
-
-@dataclass
-class JobPlan:
-    """One value for `plan()`, the forecast and the run."""
-
-    scanned: Scanned
-    wholes: dict[Stage, Finding] = field(default_factory=dict)
-    """The stored results of whole stages, for those that were looked up."""
-    stored: dict[Stage, Result] = field(default_factory=dict)
-    needed: list[Stage] = field(default_factory=list)
-    """The stages with work to do, each after its inputs."""
-    leaves: dict[Feed, list[Subtree]] = field(default_factory=dict)
-    chains: dict[Chain, ChainPlan] = field(default_factory=dict)
-    """With `leaves`: for the feeds whose input is there. A run adds the others as it reaches them."""
-
-    @property
-    def input_bytes(self) -> int:
-        return sum(split.size for files in self.scanned.values() for _, splits in files for split in splits)
-
-    def is_lazy(self, stage: Stage) -> bool:
-        """Whether a limit runs the steps before it itself, on no more records than it needs."""
-        return stage.inner is not None and stage.inner not in self.needed and stage.inner not in self.stored
-
-    def wanted_of(self, feed: Feed) -> list[tuple[Chain, Stage]]:
-        return [(chain, stage) for stage in self.needed for chain in stage.chains if chain.feed is feed]
-
-    def feeds(self) -> list[Feed]:
-        stages = [stage.inner if stage.inner and self.is_lazy(stage) else stage for stage in self.needed]
-        return list(dict.fromkeys(chain.feed for stage in stages for chain in stage.chains))
 
 
 class Planner:

@@ -13,7 +13,8 @@ from cachemgr_client.data.errors import WorkerLostError
 from cachemgr_client.engines.local.engine import LocalEngine
 from cachemgr_client.graph.step import Step
 from cachemgr_client.planning.modes import leaf_task
-from cachemgr_client.planning.resolve import ChainPlan, Planner, Wanted
+from cachemgr_client.planning.plan import ChainPlan, Wanted
+from cachemgr_client.planning.resolve import Planner
 from cachemgr_client.storage.matcher import Finding
 from cachemgr_client.tasks import LeafTask, Modes, Outcome, SampleTask
 from cachemgr_client.worker.context import WorkerContext

@@ -2,7 +2,7 @@
 
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain, Stage
-from cachemgr_client.planning.resolve import Wanted
+from cachemgr_client.planning.plan import Wanted
 from cachemgr_client.planning.tree import Subtree
 from cachemgr_estimator.local_job import Leaf, Merge, Workload
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from cachemgr_client.data.provenance import Cost, Provenance, Result
+from cachemgr_client.data.provenance import Provenance, Result
 from cachemgr_client.graph.stages import Chain
 from cachemgr_client.planning.modes import leaf_task
-from cachemgr_client.planning.resolve import Wanted
+from cachemgr_client.planning.plan import Wanted
 from cachemgr_client.planning.run_log import outcome_of
-from cachemgr_client.scheduler.fills import Arrival, Fillers
+from cachemgr_client.scheduler.fills import Fillers
+from cachemgr_client.scheduler.open_leaves import Arrival
 from cachemgr_client.scheduler.state import RunState
 from cachemgr_client.worker.leaf import LeafRun, Start
 from cachemgr_client.worker.passes import StepPass

@@ -5,8 +5,9 @@ from cachemgr_client.data.pieces import Piece, neighbours, weight
 from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph import keys
 from cachemgr_client.graph.stages import Feed
-from cachemgr_client.operators.join import WHOLE_SIDE_PARTITIONS, Merging, check_keys_can_meet, slice_digests
-from cachemgr_client.operators.slices import Slicer
+from cachemgr_client.operators.join import WHOLE_SIDE_PARTITIONS, Merging
+from cachemgr_client.operators.join_sides import check_keys_can_meet
+from cachemgr_client.operators.slices import Slicer, slice_digests
 from cachemgr_client.planning.parts import part_origins
 from cachemgr_client.planning.tree import Subtree
 from cachemgr_client.scheduler.state import RunState

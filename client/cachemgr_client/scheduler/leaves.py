@@ -9,12 +9,13 @@ from cachemgr_client.graph.keys import item_key
 from cachemgr_client.graph.stages import Chain, Feed
 from cachemgr_client.graph.step import Step
 from cachemgr_client.planning.modes import estimate, leaf_task
-from cachemgr_client.planning.resolve import ChainPlan, Wanted
+from cachemgr_client.planning.plan import ChainPlan, Wanted
 from cachemgr_client.planning.run_log import EXACT, outcome_of
 from cachemgr_client.planning.tree import Subtree
 from cachemgr_client.scheduler.dispatch import Group
-from cachemgr_client.scheduler.fills import Arrival, Fillers
+from cachemgr_client.scheduler.fills import Fillers
 from cachemgr_client.scheduler.loop import Promise
+from cachemgr_client.scheduler.open_leaves import Arrival
 from cachemgr_client.scheduler.state import RunState, changed_too_late
 from cachemgr_client.storage.tiers import CLUSTER
 from cachemgr_client.tasks import TASK_SECONDS, LeafTask, Pause, Reply

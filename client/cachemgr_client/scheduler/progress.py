@@ -3,7 +3,7 @@
 import sys
 
 from cachemgr_client.graph.stages import Feed
-from cachemgr_client.planning.resolve import Phases
+from cachemgr_client.planning.phases import Phases
 from cachemgr_client.printable import printable
 from cachemgr_client.settings import Settings
 from cachemgr_estimator.calibration import remaining_seconds

@@ -14,7 +14,7 @@ from cachemgr_client.graph.stages import Chain, Feed, Scope, Stage
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators.shuffle import Shuffle
 from cachemgr_client.planning.parts import part_origins, parts_of
-from cachemgr_client.planning.resolve import ChainPlan
+from cachemgr_client.planning.plan import ChainPlan
 from cachemgr_client.planning.run_log import across
 from cachemgr_client.planning.tree import Subtree
 from cachemgr_client.scheduler.fills import Fillers
@@ -284,14 +284,16 @@ class Scheduler:
 
     def halt(self, *, kill: bool) -> None:
         """Let no task, call or lease outlive the attempt, and lose no answer that has come."""
-        state = self.state
+        state, fillers = self.state, self.fillers.by_step.values()
         state.progress.close()
         try:
-            self.fillers.stop_calling()
+            for filler in fillers:
+                filler.stop_calling()
             state.dispatcher.abandon(wait_for_calls=not kill)
         finally:
             try:
-                self.fillers.close()
+                for filler in fillers:
+                    filler.close()
                 state.dispatcher.engine.stop(kill=kill)
                 for table in state.tables.values():
                     table.seal()

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from cachemgr.errors import CacheError
 from cachemgr_client.codec import Unreadable
+from cachemgr_client.data.errors import StoppedError
 from cachemgr_client.operators.batches import MapBatches
 from cachemgr_client.operators.copies import copied
 from cachemgr_client.worker.context import WorkerContext
@@ -107,7 +107,3 @@ class Pipeline:
             self._context.outcome.live.add(at.chain.steps[-1].id if at.chain.steps else -1)
             if not self._context.in_driver:
                 raise LiveOutputError
-
-
-class StoppedError(CacheError):
-    """The run has ended, and nobody waits for this unit."""

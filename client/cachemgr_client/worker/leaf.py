@@ -5,8 +5,6 @@ from itertools import chain as concatenated
 from typing import Any
 
 from cachemgr_client.codec import Unreadable
-from cachemgr_client.data import notices
-from cachemgr_client.data.pieces import Piece
 from cachemgr_client.data.places import located, split_at
 from cachemgr_client.data.provenance import Cost, Provenance, Result, Skipped
 from cachemgr_client.graph.kinds import Shape
@@ -18,6 +16,7 @@ from cachemgr_client.tasks import LeafTask, Pause, Reply
 from cachemgr_client.worker.chain import PassError, Pipeline
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import blame
+from cachemgr_client.worker.leaf_outputs import LeafOutputs
 from cachemgr_client.worker.passes import Pass, StepPass
 from cachemgr_client.worker.waiting import Waiting, answers_in, places_in
 from cachemgr_estimator.rates import Work
@@ -51,6 +50,7 @@ class LeafRun:
         self.starts: list[Start] = []
         self.passes: dict[Chain, Pass] = {}
         self._partial = partial
+        self._outputs = LeafOutputs(context, str(task.origin), measured=not partial)
         self._split_starts = task.resumes.starts if task.resumes else []
         ends = [context.job.chains[id] for id in task.ends]
         self._source = ends[0].feed.source
@@ -252,67 +252,12 @@ class LeafRun:
         )
         storable = storable and step is not None and context.session.policy.admits(step, provenance)
         if at.wanted:
-            result = self.reply.results[at.chain.id] = self._result(at, provenance)
+            result = self.reply.results[at.chain.id] = self._outputs.result(at, provenance)
             if storable:
-                self._store_result(at, result)
+                self._outputs.store_result(at, result)
         elif at.recording and storable:
-            return self._store_recording(at, provenance, recompute)
+            return self._outputs.store_recording(at, provenance, recompute)
         return recompute
-
-    def _result(self, at: Pass, provenance: Provenance) -> Result:
-        context, step, began = self.context, at.chain.step, self.context.clock.timer()
-        if at.output:
-            result = Result(at.output.finish())
-        else:
-            assert isinstance(at, StepPass)
-            try:
-                result = at.operator.result()
-            except Exception as error:
-                raise blame(error, at.step) from None
-        at.coding_seconds += context.clock.timer() - began
-        result.provenance = Provenance().add(provenance)
-        if step and any(piece.live for piece in result.pieces):
-            context.outcome.live.add(step.id)
-        if step is None or self._partial or (isinstance(at, StepPass) and at.answered):
-            return result
-        result.provenance.spend(step.id, Cost(at.coding_seconds))
-        gathered = 0 if at.output else result.records
-        context.metrics.work[step.id].add(
-            Work(records_out=gathered, coding_seconds=at.coding_seconds, bytes_out=result.length, splits=1)
-        )
-        return result
-
-    def _store_result(self, at: Pass, result: Result) -> None:
-        context, step = self.context, at.chain.steps[-1]
-        if why := _obstacle(result.pieces):
-            keep = context.session.policy.keeps_items(step)
-            context.notify(
-                notices.unstorable(step.label, why, wanted=step.options.store is not False, keep=keep)
-            )
-        elif context.session.policy.pays(step, result.provenance.seconds, result.length):
-            context.publish(str(self.task.origin), at.chain.scope, result, at.coding_seconds)
-
-    def _store_recording(self, at: Pass, provenance: Provenance, recompute: float) -> float:
-        context, step, recording = self.context, at.chain.steps[-1], at.recording
-        assert recording
-        piece = recording.finish(recompute, context.session.tiers.local.write_link)
-        context.metrics.write_seconds += recording.seconds
-        context.note_recording(step, recording)
-        if not (isinstance(at, StepPass) and at.answered):
-            seconds = (recording.rate or 0.0) * at.records_out
-            context.metrics.work[step.id].add(
-                Work(recording_seconds=seconds, bytes_out=piece.length if piece else 0)
-            )
-        if recording.obstacle:
-            keep = context.session.policy.keeps_items(step)
-            context.notify(
-                notices.unstorable(step.label, recording.obstacle, wanted=step.always_stored, keep=keep)
-            )
-        if piece:
-            context.publish(
-                str(self.task.origin), at.chain.scope, Result([piece], provenance), recording.seconds
-            )
-        return recording.cost_again(recompute)
 
     def _is_aligned(self, start: Start) -> bool:
         """Whether the number of a record that is fed in is that of a record of the leaf's splits."""
@@ -358,7 +303,3 @@ class LeafRun:
         except PassError:
             pass
         return ~0
-
-
-def _obstacle(pieces: list[Piece]) -> str | None:
-    return next((piece.unstorable for piece in pieces if piece.unstorable), None)

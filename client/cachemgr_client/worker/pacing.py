@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import tenacity
 
 from cachemgr.errors import CacheError
+from cachemgr_client.data.errors import StoppedError
 from cachemgr_client.declared import OpOptions
 from cachemgr_client.side_inputs import unobserved
 from cachemgr_estimator.units import format_duration
@@ -25,14 +26,6 @@ _SLOT_POLL_SECONDS = 0.005
 _LONGEST_RETRY_AFTER = 3600.0
 # A generator of its own, since the shared one may be the script's, and seeded.
 _jitter = random.Random()
-
-
-class StoppedPacing(CacheError):
-    """The run has ended, so no further call is made."""
-
-
-class BudgetError(CacheError):
-    """The next call would be one more than `max_calls`."""
 
 
 class Pacing:
@@ -95,9 +88,9 @@ class Pacing:
         """Count a call, or return the seconds to wait before asking again."""
         with self._lock, unobserved():
             if self.stopped.is_set():
-                raise StoppedPacing
+                raise StoppedError
             if (most := self._options.max_calls) is not None and self._calls >= most:
-                raise BudgetError(
+                raise CacheError(
                     f"{self._label} has made its max_calls={most:,} and needs more, so the run stops. What it"
                     " paid for is stored: run again, or raise max_calls"
                 )

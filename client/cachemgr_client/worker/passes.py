@@ -136,7 +136,7 @@ class StepPass(Pass):
         step, settled, values = self.step, self.operator.settled, []
         function = step.function
         with self._observation:
-            for self.position, subject in enumerate(subjects[first:], first):  # noqa: B020
+            for self.position, subject in enumerate(subjects[first:], first):
                 try:
                     values.append(
                         settled(function(*subject) if step.spreads_arguments else function(subject))
@@ -157,7 +157,7 @@ class StepPass(Pass):
         subjects, can_pause = self.operator.subjects(batch), not self.work.records_in
         calls, keys = self._timed = self._timed or (Calls(self._context, self.step), [])
         start, done = len(keys), calls.filled.rows
-        for self.position, subject in enumerate(subjects):  # noqa: B020
+        for self.position, subject in enumerate(subjects):
             if timing.cheap or (timing.costly and can_pause):
                 break
             began, switches = timer(), context_switches()

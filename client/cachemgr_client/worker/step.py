@@ -30,12 +30,20 @@ class StepSetup:
         self.differs = differs
         self.observes = step.function is not None and session.policy.caches
         self._job = job
+        self._given: dict[str | None, CodeFacts] = {}
 
     @cached_property
     def facts(self) -> CodeFacts:
         """A record's methods may read the clock as well as the function can."""
         classes = [kind for found in self.reached[:-1] for kind in found.classes.values()]
         return scan_code(self.step.function, accepted=self.step.accepts_untracked, given=classes)
+
+    def facts_given(self, given: Sequence[Any], found: Fingerprint) -> CodeFacts:
+        """With the code among a call's arguments. A method is given its `self` on every miss."""
+        if (facts := self._given.get(found.digest)) is None:
+            facts = scan_code(self.step.function, accepted=self.step.accepts_untracked, given=given)
+            self._given = {found.digest: facts} if found.digest else {}
+        return facts
 
     @cached_property
     def reached(self) -> list[Fingerprint]:
@@ -79,11 +87,7 @@ class Observation:
         self._observer: Observer | None = None
         if setup.observes:
             reached = [*setup.reached, *([fingerprint(partial(tuple, given))] if given else [])]
-            self._facts = (
-                scan_code(step.function, accepted=step.accepts_untracked, given=given)
-                if given
-                else setup.facts
-            )
+            self._facts = setup.facts_given(given, reached[-1]) if given else setup.facts
             self._observer = (TaskObserver if in_task else Observer)(
                 {id(memo): memo for found in reached for memo in found.memos}.values(),
                 exempt,
