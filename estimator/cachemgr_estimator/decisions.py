@@ -9,7 +9,7 @@ RESULT_CHANCE = 0.8
 STEP_CHANCE = 0.15
 """The same for a step in the middle, which only an edit of the next step wants."""
 EDITED_CHANCE = 1.0
-"""The same for the step before the one that was just edited, so it is stored if a single reuse repays that."""
+"""The same for the step before the one that was just edited: it is stored if one reuse repays that."""
 
 
 def should_reuse(

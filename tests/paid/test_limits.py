@@ -182,7 +182,7 @@ def test_the_progress_bar_counts_a_costly_steps_records(project, account):
     project.write("texts.txt", "\n".join(TEXTS))
     account.behave(latency=0.1, faults={"text 8": [500], "text 9": [500]})
 
-    shown = project.run(env=env, progress=True).stderr
+    shown = project.run(env=env | {"FORCE_COLOR": "1", "COLUMNS": "200"}, progress=True).stderr
 
     assert "7 reused" in shown
     assert "2 failed" in shown

@@ -119,7 +119,7 @@ class Dataset(Generic[T]):
         return Dataset(Node(kinds.COUNT_BY_VALUE, (self._node,)))
 
     def group_by_key(self: "Dataset[tuple[K, V]]") -> "Dataset[tuple[K, list[V]]]":
-        """`(key, [values in input order])` for each key: `rows.map(lambda r: (r["user"], r)).group_by_key()`."""
+        """`(key, [values in input order])` for each key: `pairs.group_by_key()`."""
         return Dataset(Node(kinds.GROUP_BY_KEY, (self._node,)))
 
     def distinct(self, key: Callable[[T], object] | None = None) -> "Dataset[T]":
@@ -139,7 +139,7 @@ class Dataset(Generic[T]):
         return Dataset(Node(kinds.LIMIT, (self._node,), None, {"n": whole_number("n", n, least=0)}))
 
     def sample(self, fraction: float, seed: int = 0) -> "Dataset[T]":
-        """About this share of the records, chosen by content so that it survives appends: `rows.sample(0.01)`."""
+        """About this share of the records, chosen by content, so stable under appends: `rows.sample(0.01)`."""
         chosen = {"fraction": parameters.fraction(fraction), "seed": str(whole_number("seed", seed, least=0))}
         return Dataset(Node(kinds.SAMPLE, (self._node,), None, chosen))
 
@@ -206,7 +206,7 @@ class Dataset(Generic[T]):
         return reduced[0]
 
     def write_text(self, path: PathName, *, lazy: bool = False) -> Write | None:
-        """Write a line for each record. The file appears whole or not at all. `lazy` leaves it to `cm.run`."""
+        """Write a line for each record, whole or not at all. `lazy` leaves it to `cm.run`."""
         from cachemgr_client.outputs import TextOutput
 
         return self._write(TextOutput(path), lazy)

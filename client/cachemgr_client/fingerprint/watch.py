@@ -4,7 +4,7 @@ Snapshots are compared by identity. Equality would run the user's `__eq__`, and 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from typing import Any
 
 from .attributes import attribute_of
@@ -90,26 +90,36 @@ class Watch:
         return next(filter(None, (filled.first_change() for filled in self._filled)), None)
 
     def first_change(self, *, skim: bool = False) -> str | None:
-        """`skim` does not look inside large values."""
-        name = None
+        """`skim` does not look inside large values.
+
+        A special attribute is named last: a library fills those by itself, while the step changes another.
+        """
+        special = None
+        for name in self._changes(skim):
+            if not name.endswith("__"):
+                return name
+            special = special or name
+        return special
+
+    def _changes(self, skim: bool) -> Iterator[str]:
+        name = ""
         try:
             for namespace, key, value, name in self._bindings:
                 if namespace.get(key, MISSING) is not value:
-                    return name
+                    yield name
             for owner, key, value, name in self._attributes:
                 if attribute_of(owner, key) is not value:
-                    return name
+                    yield name
             for namespace, length, keys, harmless, name in self._namespaces:
                 if len(namespace) != length:
                     for key in namespace.keys() - keys:
                         if key not in harmless:
-                            return f"{name}.{key}"
+                            yield f"{name}.{key}"
             for name, contents in self._contents.items():
                 if not (skim and contents.large) and contents.changed():
-                    return name
+                    yield name
             for measure, expected, name in self._probes if skim else self._probes + self._large_probes:
                 if measure() != expected:
-                    return name
+                    yield name
         except Exception:  # it is changing under another thread, or has become unreadable
-            return name
-        return None
+            yield name

@@ -107,7 +107,7 @@ def _shared_versions(job: Job) -> Iterator[str]:
         if step.options.version is not None:
             code = getattr(step.function, "__code__", None)
             if seen.setdefault((step.options.name, step.options.version), code) != code:
-                yield f"{step.label}: two functions have this name and version; a versioned name must be unique"
+                yield f"{step.label}: two functions have this name and version, which must be unique"
 
 
 def _own_checks(job: Job) -> Iterator[str]:

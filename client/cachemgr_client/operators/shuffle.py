@@ -62,7 +62,7 @@ class Shuffle(Kernels):
     """One merge."""
 
     def merge(self, pieces: list[Piece], small: bool = False) -> Flow[list[Piece]]:
-        """A `small` merge has no more input than one split, so its result may be held whole, as a split's is."""
+        """A `small` merge has no more input than one split, so its result may be held whole."""
         self._small = small
         pieces = [piece for piece in pieces if piece.records]
         return (yield from getattr(self, f"_{operator_class(self.step).merges}")(pieces)) if pieces else []

@@ -1,4 +1,4 @@
-"""Reasons for work that hold for any kind of job: the policy, and items that were turned down or have gone."""
+"""Reasons for work in any kind of job: the policy, and items that were turned down or have gone."""
 
 from collections.abc import Sequence
 

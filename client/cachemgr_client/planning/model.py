@@ -167,7 +167,7 @@ class Model:
         if stage in self._planner.job.outputs:
             costs.phases["write"] += cost.decode_seconds
             if stage.step is None:
-                # The driver decodes a narrow end's records while the workers go on, and takes a share of a core.
+                # The driver decodes a narrow end's records meanwhile, and takes a share of a core.
                 costs.phases[phase] -= min(cost.decode_seconds * (1 - 1 / pool.workers), cost.leaf_seconds)
         return reaching[-2] if stage.shape is Shape.APART else cost.records
 

@@ -1,4 +1,4 @@
-"""The first records of a narrow stage, for a limit: a few at a time, in the driver, until there are enough."""
+"""The first records of a narrow stage, for a limit: a few at a time, until there are enough."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What the parts of the scheduler share in one attempt: the loop, the queue, and what is known of each step."""
+"""What the parts of the scheduler share in one attempt: the loop, the queue, and each step's mode."""
 
 import time
 from collections.abc import Callable, Collection, Coroutine
@@ -102,7 +102,7 @@ class RunState:
                 self.loop.run_ready()
 
     def tick(self, *, hurry: bool) -> Promise[None]:
-        """Kept after the dispatcher's next step. Unless in a `hurry`, that may wait for something to happen."""
+        """Kept after the dispatcher's next step. Unless in a `hurry`, that may be a wait."""
         self._ticks.append((promise := self.loop.promise(), hurry))
         return promise
 
@@ -117,7 +117,7 @@ class RunState:
         self._gates.setdefault((step.id, opened), []).append((position, arrival))
 
     def _open_gate(self) -> None:
-        """Nothing else can run. Whoever might yet reach the earliest step would be waiting at an earlier one."""
+        """Nothing else can run. Whoever might yet reach the earliest gate would be at an earlier one."""
         id, opened = gate = min(self._gates, key=lambda gate: gate[0])
         arrivals = sorted(self._gates.pop(gate), key=lambda pair: pair[0])
         self.loop.spawn(opened(self.job.steps[id], [arrival for _, arrival in arrivals]))
@@ -201,6 +201,6 @@ class RunState:
 
 def changed_too_late(state: RunState, step: Step) -> CacheError:
     return CacheError(
-        f"{step.label} changes {state.planner.rates.changes[step.id]} for only some records, and later records"
-        " were served before that showed. Run the job again: the step will then get its records in order"
+        f"{step.label} changes {state.planner.rates.changes[step.id]} for only some records, and later"
+        " records were served before that showed. Run the job again: the step will then get them in order"
     )

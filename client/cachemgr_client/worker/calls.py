@@ -125,7 +125,8 @@ class Calls:
         if results is None or len(results) != len(group):
             gave = f"a {type(returned).__name__}" if results is None else f"{len(results)} results"
             raise InputError(
-                f"{self._step.label} has batch=..., so it must return a result for each of {len(group)} records, not {gave}"
+                f"{self._step.label} has batch=..., so it must return a result for each of {len(group)}"
+                f" records, not {gave}"
             )
         return list(map(self._operator.settled, results))
 

@@ -28,7 +28,7 @@ _FLUSH_SECONDS = 0.05
 
 
 def run_unit(context: WorkerContext, unit: list[Task], modes: Modes) -> Outcome:
-    """A unit ends early at an exception, at a change of state, and at a reply that cannot leave its worker."""
+    """A unit ends early at an exception, at a change of state, or at a reply that cannot be sent."""
     outcome = context.begin(modes)
     timer = context.clock.timer
     began = flushed = timer()
