@@ -6,8 +6,6 @@ import sys
 
 import pytest
 
-from logs import log_lines
-
 JOB = """
     def first_word(line):
         mark("first_word")
@@ -51,12 +49,14 @@ def test_run_names_what_is_wrong(counting, arguments, status, message):
     assert "Traceback" not in finished.stderr
 
 
-def check_demo(rows):
-    cold, unchanged, appended, edited = rows
-    assert cold["splits_reused"] == 0
-    assert unchanged["splits_reused"] == unchanged["splits"] > 20
-    assert edited["splits_reused"] == edited["splits"]
-    assert 0 < appended["splits"] - appended["splits_reused"] <= 5
+def test_the_demo_takes_the_users_own_lines(project):
+    project.write("short.txt", "".join(f"line {n}\n\n" for n in range(25)))
+    project.write("blank.txt", "\n")
+
+    rows = json.loads(project.cachemgr("demo", "short.txt", "--json").stdout)
+
+    assert [(row["records"], row["calls"]) for row in rows] == [(25, 25), (25, 0), (25, 10), (25, 0), (25, 0)]
+    assert "no text in blank.txt" in project.cachemgr("demo", "blank.txt", status=1).stderr
 
 
 def test_the_demo_runs_from_a_wheel_beside_a_client_py(project, request, tmp_path):
@@ -66,11 +66,10 @@ def test_the_demo_runs_from_a_wheel_beside_a_client_py(project, request, tmp_pat
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target", site]
     subprocess.run([sys.executable, "-m", "pip", *install, checkout], check=True)
     project.write("client.py", "raise SystemExit('the wrong client')")
-    project.write("words.txt", log_lines(60_000))
     environment = {"PYTHONPATH": os.pathsep.join([str(site), "."])}
 
-    demo = project.run(site / "bin" / "cachemgr", "demo", "words.txt", "--json", env=environment)
+    demo = project.run(site / "bin" / "cachemgr", "demo", "--json", env=environment)
 
-    check_demo(json.loads(demo.stdout))
+    assert [row["calls"] for row in json.loads(demo.stdout)] == [1000, 0, 10, 0, 0]
     assert {path.name for path in site.glob("cachemgr*/py.typed")} == {"py.typed"}
     assert len(list(site.glob("cachemgr*/__init__.py"))) == 3

@@ -1,8 +1,9 @@
-"""`demo`: a word count, run cold, unchanged, after an append and after an edit."""
+"""`demo`: a job with a slow step, run again after each of several changes."""
 
-import os
-import re
+import functools
+import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,109 +11,107 @@ import typer
 from cachemgr.errors import CacheError, InputError
 from cachemgr_client.cli.options import Json
 from cachemgr_client.cli.output import print_json, print_table, tell
-from cachemgr_estimator.units import format_duration, format_size
+from cachemgr_estimator.units import format_duration
 
-_SPLITS = 40
-_LIBRARY_BYTES = 30 * 10**6
-_APPENDED = "a line that was appended for the demo\n" * 100
-
-
-def words(line: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", line.lower())
+_ROWS, _CORRECTED = 1000, 10
+_CALL_SECONDS = 0.001
+_OPINIONS = ("good value", "arrived late", "not as pictured", "good and sturdy", "broke in a week")
 
 
-def by_count(pair: tuple[str, int]) -> tuple[int, str]:
-    return pair[1], pair[0]
+def rate(calls: str, text: str) -> tuple[str, int]:
+    """It stands for a model. It counts its calls in a file, so the demo need not take the report's word."""
+    with open(calls, "ab") as log:
+        log.write(b".")
+    time.sleep(_CALL_SECONDS)
+    return text, 5 if "good" in text else 1
 
 
-def by_letters_used(pair: tuple[str, int]) -> tuple[int, str]:
-    return pair[1] * len(pair[0]), pair[0]
+def stars(rated: tuple[str, int]) -> str:
+    return f"{rated[0]}: {rated[1]} of 5"
+
+
+def mood(rated: tuple[str, int]) -> str:
+    return f"{rated[0]}: {'happy' if rated[1] > 3 else 'unhappy'}"
 
 
 def demo(
     files: Annotated[
-        list[str] | None, typer.Argument(help="Text files. Default: Python's standard library.")
+        list[str] | None,
+        typer.Argument(help=f"Text files, whose first {_ROWS:,} lines are used. Default: made-up reviews."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Count words cold, unchanged, after an append and after an edit. Works on a temporary copy."""
+    """Show that 10 changed rows cost 10 calls of a slow step. Works in a temporary folder."""
     import tempfile
 
     from cachemgr_client.settings import configure
 
-    with tempfile.TemporaryDirectory(prefix="cachemgr-demo-") as folder:
-        text = os.path.join(folder, "text.txt")
-        _gather(files or [], text)
-        what = ", ".join(files) if files else "Python's standard library"
-        tell(f"Counting the words in a copy of {what} ({format_size(os.path.getsize(text))})")
-        with configure(dir=os.path.join(folder, "cache"), server=None, policy="auto", job="demo", ttl=None):
-            rows = list(_runs(text))
+    texts = _first_lines(files) if files else [f"order {n}, {_OPINIONS[n % 5]}" for n in range(_ROWS)]
+    tell(f"Rating {len(texts):,} texts with a step that takes {format_duration(_CALL_SECONDS)} for each")
+    with (
+        tempfile.TemporaryDirectory(prefix="cachemgr-demo-") as folder,
+        configure(dir=Path(folder, "cache"), server=None, policy="auto", job="demo", ttl=None),
+    ):
+        rows = list(_runs(Path(folder), texts))
     if as_json:
         print_json(rows)
-        return
-    print_table(["run", "time", "uncached", "splits reused", "result"], map(_cells, rows))
-    print("\nThe commonest words:", ", ".join(f"{word!r} {count:,}" for word, count in rows[0]["top"][:5]))
+    else:
+        print_table(["run", "calls", "time", "uncached", "result"], map(_cells, rows))
 
 
-def _gather(files: list[str], copy: str) -> None:
-    """The files' lines in one file, so that appending to it leaves the originals alone."""
-    import sysconfig
-    from pathlib import Path
-
+def _first_lines(files: list[str]) -> list[str]:
     from cachemgr_client.api.readers import read_text
     from cachemgr_client.settings import configure
 
-    if files:
-        with configure(policy="off"):
-            read_text(files, errors="replace").write_text(copy)
-        return
-    library = Path(sysconfig.get_path("stdlib"))
-    folders = [path for path in library.iterdir() if path.is_dir() and not path.name.endswith("-packages")]
-    with open(copy, "wb") as file:
-        for path in [*sorted(library.glob("*.py")), *sorted(p for f in folders for p in f.rglob("*.py"))]:
-            if file.tell() < _LIBRARY_BYTES:
-                file.write(path.read_bytes())
-        if not file.tell():
-            raise InputError("this Python has no library sources: give the demo some text files")
-
-
-def _runs(text: str) -> Iterator[dict[str, Any]]:
-    from cachemgr_client.api.readers import read_text
-
-    split_size = max(1000, os.path.getsize(text) // _SPLITS)
-    counts = read_text(text, errors="replace", split_size=split_size).flat_map(words).count_by_value()
-    yield _checked("cold", counts.top(10, key=by_count).collect)
-    yield _checked("unchanged", counts.top(10, key=by_count).collect)
-    with open(text, "a", encoding="utf-8") as file:
-        file.write(_APPENDED)
-    yield _checked("after an append", counts.top(10, key=by_count).collect)
-    yield _checked("after an edit of the last step", counts.top(10, key=by_letters_used).collect)
-
-
-def _checked(name: str, action: Callable[[], list[Any]]) -> dict[str, Any]:
-    from cachemgr_client.latest import last_report
-    from cachemgr_client.settings import configure
-
-    top, report = action(), last_report()
     with configure(policy="off"):
-        expected, uncached = action(), last_report()
-    assert report and uncached
-    if top != expected:
-        raise CacheError(f"the run {name} differs from an uncached one: {top} against {expected}")
-    reused = report.splits_exact + report.splits_subset
-    return {
-        "run": name,
-        "seconds": report.seconds,
-        "uncached_seconds": uncached.seconds,
-        "splits_reused": reused,
-        "splits": reused + report.splits_computed,
-        "top": top,
-    }
+        lines = read_text(files, errors="replace").filter(str.strip).take(_ROWS)
+    if not lines:
+        raise InputError(f"there is no text in {', '.join(files)}")
+    return lines
+
+
+def _runs(folder: Path, texts: list[str]) -> Iterator[dict[str, Any]]:
+    from cachemgr_client.api.readers import read_text
+
+    reviews, calls = folder / "reviews.txt", folder / "calls.log"
+    calls.touch()
+    rated = read_text(reviews).map(functools.partial(rate, str(calls)))
+    changed = range(0, len(texts), max(1, len(texts) // _CORRECTED))[:_CORRECTED]
+    corrected = [
+        f"{text} (row {at}: good after all)" if at in changed else text for at, text in enumerate(texts)
+    ]
+    story = [
+        ("first", texts, stars),
+        ("unchanged", texts, stars),
+        (f"{len(changed)} {'row' if len(changed) == 1 else 'rows'} corrected", corrected, stars),
+        ("rows reordered", corrected[::-1], stars),
+        ("next step edited", corrected[::-1], mood),
+    ]
+    for name, lines, last_step in story:
+        reviews.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        yield {"run": name, **_checked(name, rated.map(last_step).collect, calls)}
+
+
+def _checked(name: str, action: Callable[[], list[str]], calls: Path) -> dict[str, Any]:
+    from cachemgr_client.settings import configure
+
+    result, made, seconds = _measured(action, calls)
+    with configure(policy="off"):
+        expected, _, uncached_seconds = _measured(action, calls)
+    if result != expected:
+        raise CacheError(f"the result of the run {name!r} differs from that of an uncached run")
+    return {"records": len(result), "calls": made, "seconds": seconds, "uncached_seconds": uncached_seconds}
+
+
+def _measured(action: Callable[[], list[str]], calls: Path) -> tuple[list[str], int, float]:
+    before, began = calls.stat().st_size, time.perf_counter()
+    result = action()
+    return result, calls.stat().st_size - before, time.perf_counter() - began
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
     times = map(format_duration, (row["seconds"], row["uncached_seconds"]))
-    return [row["run"], *times, f"{row['splits_reused']} of {row['splits']}", "same as uncached"]
+    return [row["run"], f"{row['calls']:,}", *times, "same as uncached"]
 
 
 def register(app: typer.Typer) -> None:
