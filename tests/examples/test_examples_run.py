@@ -15,17 +15,21 @@ def texts(project):
     project.write("b.txt", "a cat the\n")
 
 
-def lines_of(project, example, *arguments, reused=None):
+def lines_of(project, example, *arguments, read=None):
+    """`read` is how many input lines are to be computed, and how many reused."""
     run = project.run(EXAMPLES / example, *arguments, policy="always")
     assert not run.warnings
-    assert reused is None or f": {reused} splits reused" in run.stderr
+    if read:
+        assert re.search(r"read_text +(\d+) computed +(\d+) reused", run.stderr).groups() == tuple(
+            map(str, read)
+        )
     return run.stdout.splitlines()
 
 
 def test_word_count(project):
     expected = ["3 the", "2 cat", "1 dog", "1 a"]
-    assert lines_of(project, "word_count.py", *FILES, reused="0 of 2") == expected
-    assert lines_of(project, "word_count.py", *FILES, reused="2 of 2") == expected
+    assert lines_of(project, "word_count.py", *FILES, read=(3, 0)) == expected
+    assert lines_of(project, "word_count.py", *FILES, read=(0, 3)) == expected
 
 
 def test_inverted_index(project):
@@ -49,7 +53,7 @@ def test_the_window_slides_and_the_logs_rotate_without_old_lines_being_parsed(pr
 
     (project.folder / "log.1.gz").write_bytes(gzip.compress(old.encode()))
     project.write("log", log((8, "/presentations/z")))
-    week = lines_of(project, "sliding_window.py", "2015-05-08", "log", "log.1.gz", reused="1 of 2")
+    week = lines_of(project, "sliding_window.py", "2015-05-08", "log", "log.1.gz", read=(1, 3))
     assert week == ["other 1", "talks 1", "writing 1"]
 
 
@@ -76,4 +80,4 @@ def test_wrap_under_a_framework(project, example):
 def test_from_joblib(project):
     lines = lines_of(project, "from_joblib.py")
     assert lines[:2] == ["at 20%: joblib 120.0 cachemgr 120.0", "at 25%: joblib 120.0 cachemgr 125.0"]
-    assert "value-changed: RATE" in lines[3]
+    assert "value-changed: RATE" in lines[-1]

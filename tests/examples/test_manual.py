@@ -1,32 +1,52 @@
+import os
 import re
+from pathlib import Path
 
 import pytest
 
-LOG_LINE = '10.0.0.1 - - [01/May/2024:00:00:00 +0000] "GET {} HTTP/1.1" {} 12 "-" "curl"\n'
+from examples.manual import Reader, without_times
+
+ROOT = Path(__file__).parents[2]
+RUNNABLE = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("tutorial", "jobs", "planning", "workers", "checks")),
+    *sorted(f"docs/howto/{page.name}" for page in ROOT.glob("docs/howto/*.md")),
+]
 
 
-@pytest.fixture
-def root(request):
-    return request.config.rootpath
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_each_example_prints_what_the_page_shows(project, request, name):
+    page, variables = (ROOT / name).read_text(encoding="utf-8"), {}
+    if "import OpenAI" in page:
+        variables = {"OPENAI_BASE_URL": request.getfixturevalue("account").url, "OPENAI_API_KEY": "sk-test"}
+
+    examples = list(Reader(project, **variables).follow(page))
+
+    assert any(shown for _, shown, _ in examples)
+    for code, shown, printed in examples:
+        assert without_times(printed) == without_times(shown), code
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/jobs.md"])
-def test_the_code_in_the_page_runs_and_then_hits(project, root, page):
-    requests = [("/a", 404), ("/b", 200), ("/c", 500), ("/a", 404)]
-    project.write("logs/access.log", "".join(LOG_LINE.format(*request) for request in requests))
-    project.write("job.py", "\n".join(re.findall(r"```python\n(.*?)```", (root / page).read_text(), re.S)))
+def test_mypy_follows_the_types_through_a_users_pipeline_and_finds_its_mistakes(project):
+    """No other package shows in these signatures, and reading them all would take far longer."""
+    sources = os.pathsep.join(str(ROOT / folder) for folder in (".", "client", "estimator"))
+    flags = ["--strict", "--follow-imports=silent", "--no-site-packages", f"--cache-dir={os.devnull}"]
+    project.write("job.py", Path(__file__).with_name("typed_pipeline.py").read_text())
 
-    cold, warm = project.run(strict=True), project.run(strict=True)
+    checked = project.run("-m", "mypy", *flags, "job.py", env={"MYPYPATH": sources}, status=None)
 
-    assert cold.stdout.startswith("[('/a', 2), ('/c', 1)]\n")
-    assert warm.stdout.startswith("[('/a', 2), ('/c', 1)]\n")
-    assert "0 of 1 split reused" in cold.stdout
-    assert "1 of 1 split reused" in warm.stdout
-    assert cold.stderr == warm.stderr == ""
+    assert checked.stdout.startswith("Success"), checked.stdout
 
 
-def test_every_link_in_the_manual_leads_somewhere(root):
-    pages = [root / "README.md", *root.glob("docs/*.md")]
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    pages = [page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")]
+
+    assert [page for page in pages if f"]({page})" not in readme] == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     links = [
         (page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())
     ]
