@@ -5,12 +5,14 @@ with Server(tmp_path / "served", tokens=TOKENS) as server:
     assert server.client(READ).stats().items
 """
 
+import glob
 import os
 import re
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 
@@ -114,6 +116,31 @@ class Redis(_Process):
                 self.port, self.url = port, f"redis://127.0.0.1:{port}/0"
                 return self
         raise AssertionError(self.log)
+
+
+@contextmanager
+def postgres():
+    """A real PostgreSQL server. Yields its port. The user `postgres` needs no password."""
+    search = os.pathsep.join([os.environ["PATH"], *glob.glob("/usr/lib/postgresql/*/bin")])
+    control = shutil.which("pg_ctl", path=search)
+    if not control:
+        pytest.skip("PostgreSQL is not installed")
+    port = free_port()
+    user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(*arguments):
+            command = [control, *arguments, "--silent", "--pgdata", "data"]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "-o", "--no-sync --auth trust --username postgres --locale C --encoding UTF8")
+        run("start", "--log", "log", "-o", f"-F -h 127.0.0.1 -p {port} -k {folder}")
+        try:
+            yield port
+        finally:
+            run("stop", "--mode", "immediate")
 
 
 def free_port():

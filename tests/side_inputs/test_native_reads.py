@@ -27,7 +27,7 @@ from cachemgr_client.fingerprint import fingerprint
 from cachemgr_client.side_inputs import unobserved
 from cachemgr_client.side_inputs.observer import Observer
 from observing import is_current, observe
-from postgres_server import postgres
+from servers import postgres
 
 pytestmark = pytest.mark.usefixtures("folder")
 
