@@ -352,3 +352,31 @@ def test_a_date_that_a_text_leaves_out_is_todays(project):
     project.run()
 
     assert project.run(later=24 * 3600).calls == {"Mar 3 10:00": 1}
+
+
+def test_a_worker_computes_under_the_scripts_options(project):
+    project.place = "loky"
+    project.write_job("""
+        import numpy as np
+        np.set_printoptions(precision=2)
+        show(cm.read_text("in").map(lambda line: mark("text") or str(np.ones(1) / 3)).collect())
+    """)
+    cold, warm = project.run(), project.run()
+
+    assert (cold.result, warm.result, warm.calls) == (["[0.33]"] * 6, cold.result, {})
+
+
+def test_a_draw_that_only_shows_in_a_worker_follows_the_scripts_seed(project):
+    project.place = "loky"
+    project.write_job("""
+        import numpy as np
+        np.random.seed(1)
+        def draw(line):
+            return vars(np.random)["RAND".lower()]()
+        drawn = cm.read_text("in").map(draw).collect()
+        show((drawn, np.random.RandomState(1).rand(6).tolist()))
+    """)
+
+    drawn, expected = project.run().result
+
+    assert drawn == expected

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from cachemgr_client.side_inputs.ambient.travel import LibraryState
+
 
 class Arithmetic:
     """These belong to a thread, so a cluster's shared workers can take them on for one task."""
@@ -34,6 +36,7 @@ class Arithmetic:
 class ProcessState:
     def __init__(self) -> None:
         self.arithmetic = Arithmetic()
+        self._libraries = LibraryState()
         self._recursion_limit = sys.getrecursionlimit()
         # Another category would make each worker import its package.
         self._warning_filters = [each for each in warnings.filters if each[2].__module__ == "builtins"]
@@ -45,6 +48,7 @@ class ProcessState:
         self._logs = any(type(each) is not logging.NullHandler for log in loggers for each in log.handlers)
 
     def adopt(self) -> None:
+        self._libraries.adopt()
         sys.setrecursionlimit(self._recursion_limit)
         filters: Any = warnings.filters
         others = [each for each in filters if each[2].__module__ != "builtins"]
