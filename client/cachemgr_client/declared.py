@@ -4,6 +4,7 @@ import functools
 import os
 import types
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
@@ -13,6 +14,9 @@ from cachemgr_estimator.units import parse_duration
 P = ParamSpec("P")
 R = TypeVar("R")
 Retried = type[BaseException] | tuple[type[BaseException], ...] | Callable[[Exception], object]
+
+call_in_run = ContextVar[Callable[..., Any] | None]("call_in_run", default=None)
+"""While a job runs: what calls an operation within its limits."""
 
 
 class OpKeywords(TypedDict, total=False):
@@ -150,6 +154,8 @@ class Declared(Generic[P, R]):
         self.options = options
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self.options.paces and (paced := call_in_run.get()):
+            return paced(self, args, kwargs)  # type: ignore[no-any-return]
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -198,7 +204,7 @@ def op(function: Callable[..., Any] | None = None, /, **options: Unpack[OpKeywor
 
         reviews.with_field("label", label, on="text")
 
-    It only declares: called directly, the function runs as it is. To cache such calls, use `cached`.
+    Called outside a job, the function runs as it is. To cache such calls, use `cached`.
     """
     parsed = parse_options(options)
     if function is None:

@@ -50,7 +50,10 @@ class _Summary:
     def _details(self) -> list[str]:
         raise NotImplementedError
 
-    def _step_lines(self, computed: str = "computed") -> list[str]:
+    def _computed(self, step: StepRecord) -> str:
+        return "computed"
+
+    def _step_lines(self) -> list[str]:
         steps = [step for step in self.steps if step.computed or step.reused or step.kind != "union"]
         if not any(step.computed or step.reused for step in steps):
             # Such as a run that the first release recorded, or one served by its items.
@@ -58,8 +61,9 @@ class _Summary:
             return [f"  {reused} of {_splits(reused + count)} reused"] if reused + count else []
         rows = [(step.name, f"{step.computed:,}", f"{step.reused:,}") for step in steps]
         name, done, reused = (max(map(len, column)) for column in zip(*rows, strict=True))
+        word = max(len(self._computed(step)) for step in steps)
         return [
-            f"  {row[0]:<{name}}  {row[1]:>{done}} {computed}  {row[2]:>{reused}} reused"
+            f"  {row[0]:<{name}}  {row[1]:>{done}} {self._computed(step):<{word}}  {row[2]:>{reused}} reused"
             + (f"  {step.failed:,} skipped" if step.failed else "")
             for row, step in zip(rows, steps, strict=True)
         ]
@@ -116,8 +120,10 @@ class Report(_Summary):
 
 @dataclass(frozen=True, repr=False)
 class Plan(_Summary):
-    """In its `steps`, `computed` is at most."""
+    """In its `steps`, `computed` is at most, unless the step is `estimated`."""
 
+    estimated: list[str]
+    """The steps after a `flat_map`, `map_batches` or join with work to do, which may give any number."""
     uncached_seconds: float | None
     """The same run with an empty cache."""
     low: float | None
@@ -135,8 +141,8 @@ class Plan(_Summary):
         )
         return f"{self.job}: about {format_duration(self.predicted_seconds)} ({interval}){uncached}"
 
-    def _step_lines(self, computed: str = "computed at most") -> list[str]:
-        return super()._step_lines(computed)
+    def _computed(self, step: StepRecord) -> str:
+        return "computed, at a guess" if step.name in self.estimated else "computed at most"
 
     def _details(self) -> list[str]:
         phases = ", ".join(f"{name} {format_duration(time)}" for name, time in self.phases.items() if time)

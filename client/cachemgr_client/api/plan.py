@@ -25,7 +25,7 @@ from cachemgr_client.storage.matcher import Match
 from cachemgr_client.storage.results import load_result
 from cachemgr_client.tasks import Reply
 from cachemgr_client.worker.context import WorkerContext
-from cachemgr_client.worker.sampler import PAID_RECORDS
+from cachemgr_client.worker.sampler import paid_records
 from cachemgr_estimator.local_job import Pool
 from cachemgr_estimator.units import format_size
 
@@ -60,9 +60,10 @@ class Planning:
             )
         opening = self._opening()
         for step in take_sample(planner, context, engine) if self._samples else ():
-            if step.options.keep:
+            if step.is_paid:
+                why = "is keep=True" if step.options.keep else "has limits on its calls"
                 log.note(
-                    advice(f"{step.label} is keep=True, so it was timed on {PAID_RECORDS} records at most")
+                    advice(f"{step.label} {why}, so it was timed on {paid_records(step)} records at most")
                 )
         self._account()
         modes, pool = modes_of(planner), Pool(engine.workers, engine.start_seconds)
@@ -155,9 +156,13 @@ class Planning:
             computed, reused = counts.computed[step], covered.reused + counts.reused[step]
             return replace(covered, computed=computed, reused=reused, seconds=computed * (each or 0.0))
 
+        job = self._run.job
+        after = job.from_on(step for step in job.steps if counts.multiplying.intersection(step.inputs))
+        steps = list(map(planned, job.shown, record.steps))
         return Plan(
+            estimated=[each.name for step, each in zip(job.shown, steps, strict=True) if step.id in after],
             job=record.job,
-            steps=list(map(planned, self._run.job.shown, record.steps)),
+            steps=steps,
             splits_exact=record.splits_exact,
             splits_subset=record.splits_subset,
             splits_computed=record.splits_computed,

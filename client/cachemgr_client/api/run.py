@@ -167,7 +167,8 @@ class Run:
         finally:
             self.scratch.close()
         provenance = log.provenance
-        tell_provenance(self.job, provenance)
+        failed = status not in ("succeeded", "stopped")
+        tell_provenance(self.job, provenance, unstorable="a job inside it failed" if failed else None)
         if status == "succeeded":
             self.explainer.remember()
         self._touch_rows(provenance.costs)

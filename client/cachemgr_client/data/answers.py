@@ -3,7 +3,7 @@
 An answer is a byte of flags and an encoded value. Rows store it as it is, so this is a stored format.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -61,6 +61,22 @@ class Filled:
     @property
     def seconds(self) -> float:
         return sum(row.seconds for row in self.rows)
+
+    @classmethod
+    def joined(cls, parts: Iterable["Filled"]) -> "Filled":
+        whole = cls()
+        for part in parts:
+            whole.rows += part.rows
+            whole.shared.add(part.shared)
+            whole.outputs += part.outputs
+            whole.unstorable, whole.changed = (
+                whole.unstorable or part.unstorable,
+                whole.changed or part.changed,
+            )
+            if part.error:
+                whole.error = part.error
+                break
+        return whole
 
 
 def provenance_of_rows(step: int, rows: Sequence[Computed]) -> Provenance:

@@ -39,8 +39,11 @@ class Job:
         self._feeds: dict[object, Chain] = {}
         self._links: dict[tuple[Chain, Step, int], Chain] = {}
         compiled: dict[Node, Step] = {}
-        for node in in_order(nodes):
+        self._least: dict[Step, int] = {}
+        least = _least_parts(ordered := in_order(nodes))
+        for node in ordered:
             compiled[node] = step = self._step(node, tuple(compiled[each] for each in node.inputs))
+            self._least[step] = 1 if node.function is None else least[node]
             self._paths[step] = self._paths_through(step)
         self.outputs = [self._stage_giving(compiled[node]) for node in nodes]
         self.shown = [step for step in self.steps if not step.kind.hidden]
@@ -110,9 +113,12 @@ class Job:
         return self._ended_by.get(step) or self._emitting[step]
 
     def _chain(self, path: _Path) -> Chain:
-        """Parts are cut for each consumer, or adding an output would change another's `map_batches`."""
+        """Parts are cut for each consumer, or adding an output would change another's `map_batches`.
+
+        Only those that share a function share their parts too, since it must see each record once.
+        """
         stage = self._ended_by.get(path.start)
-        least = max((step.parameters.get("size", 1) for step, _ in path.steps), default=0) if stage else 0
+        least = max((self._least.get(step, 1) for step, _ in path.steps), default=0) if stage else 0
         identity = (path.start, path.unmatched, least)
         if identity not in self._feeds:
             sides = () if stage else tuple(self._ended_by[side] for side in path.start.inputs)
@@ -136,6 +142,17 @@ class Job:
     def ranks(self) -> dict[Chain, int]:
         """For each chain: where its records come among all that reach its last step."""
         return {chain: number for (_, _, number), chain in self._links.items()}
+
+
+def _least_parts(ordered: Sequence[Node]) -> dict[Node, int]:
+    """For each node: the largest batch that it, or a narrow step after it, asks for."""
+    least = {
+        node: node.parameters.get("size", 1) if node.kind.shape is Shape.NARROW else 1 for node in ordered
+    }
+    for node in reversed(ordered):
+        for each in node.inputs if node.kind.shape in (Shape.NARROW, Shape.UNION) else ():
+            least[each] = max(least[each], least[node])
+    return {node: size if node.kind.shape is Shape.NARROW else 1 for node, size in least.items()}
 
 
 def main_script() -> str:

@@ -23,9 +23,7 @@ class Step:
         self.parameters = node.parameters
         self.source = node.source
         self.inputs = inputs
-        self.function: Any = node.function
-        while type(self.function) is Declared:
-            self.function = self.function.function
+        self.function: Any = _undeclared(node.function)
         self.fingerprint = found = _fingerprint(node)
         self.declared: tuple[OpOptions, ...] = found.declared if found else ()
         self.options = _options(node.function, found)
@@ -84,8 +82,22 @@ class Step:
     @functools.cached_property
     def is_paced(self) -> bool:
         """Whether one owner must make all its calls: the driver, in threads or on an event loop."""
-        return bool(self.kind.answer) and (
-            self.is_async or any(o.paces for o in (self.options, *self.declared))
+        return bool(self.kind.answer) and (self.is_async or self.calls_paced)
+
+    @property
+    def calls_paced(self) -> bool:
+        """Whether it has limits on its calls, or calls a function that has."""
+        return any(options.paces for options in (self.options, *self.declared))
+
+    @property
+    def is_paid(self) -> bool:
+        """Whether its calls seem to cost money, so that none is made that is not needed."""
+        return self.options.keep or self.calls_paced
+
+    @functools.cached_property
+    def concurrency(self) -> int:
+        return min(
+            (each.concurrency for each in (self.options, *self.declared) if each.concurrency), default=1
         )
 
     @functools.cached_property
@@ -95,6 +107,20 @@ class Step:
             return None
         calling = (bool(self.batch and self.kind.operator), self.spreads_arguments)
         return keys.row_table(self.fingerprint.digest, self.kind.answer, calling)
+
+
+def _undeclared(function: Any) -> Any:
+    """Without the wrappers whose options the step has taken as its own."""
+    if type(function) is Declared:
+        return _undeclared(function.function)
+    if type(function) is functools.partial and (inner := _undeclared(function.func)) is not function.func:
+        return functools.partial(inner, *function.args, **function.keywords)
+    if (
+        type(function) is types.MethodType
+        and (inner := _undeclared(function.__func__)) is not function.__func__
+    ):
+        return types.MethodType(inner, function.__self__)
+    return function
 
 
 def _fingerprint(node: Node) -> Fingerprint | None:

@@ -27,6 +27,8 @@ class Merging(NamedTuple):
     """The sides are swapped, to find the right records that an outer join matches with none."""
     absent: tuple[Any, ...] = ()
     """The fields of the side that a record may lack."""
+    shared: tuple[Any, ...] = ()
+    """Key fields that have one name on both sides, and so appear once."""
 
 
 def _groups(tools: Tools, rows: list[Piece], wanted: Set[Any] | None = None) -> dict[Any, list[Any]]:
@@ -130,9 +132,7 @@ class PairJoin(Probe):
 class FieldJoin(Probe):
     def __init__(self, step: Step, tools: Tools, inputs: list[Piece], lefts: int, merging: Merging) -> None:
         super().__init__(step, tools, inputs, lefts, merging)
-        on, right_on = (side.parameters["on"] for side in step.inputs)
-        self._shared = [name for name, other in zip(on, right_on, strict=True) if name == other]
-        """Key fields that have one name on both sides, and so appear once."""
+        self._shared = merging.shared
         self._nothing = dict.fromkeys(merging.absent)
 
     def _merged(self, key: Any, left: Any, right: Any) -> Any:

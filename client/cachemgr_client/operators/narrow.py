@@ -92,7 +92,7 @@ class PerRecord(Operator):
         return 1
 
     def restored(self, record: Any, subject: Any) -> Any:
-        return subject
+        return subject if self.restores else record
 
     def assemble(self, batch: list[Any], values: Sequence[Any]) -> list[Any]:
         """The output of a batch, from the settled value for each record."""

@@ -38,7 +38,7 @@ class Baseline:
 
     def _is_anothers(self, site: list[Any] | None) -> bool:
         """In a script that has not been edited, an action on another line is another job."""
-        return bool(site and self._site and site[0] == self._site[0] and site[1] != self._site[1])
+        return bool(site and self._site and site[0] == self._site[0] and site[1][0] != self._site[1][0])
 
     def ask_server(self) -> None:
         """With no history on this host, as in CI, the team's last run of the job will do."""

@@ -33,6 +33,8 @@ class Counts:
         self._tools = Tools(planner.job.classes, planner.session.limits, lambda data: data)
         self.computed = Counter[Step]()
         self.reused = Counter[Step]()
+        self.multiplying: set[Step] = set()
+        """Steps with work to do that may give any number of records. Counts after them are estimates."""
         self._missing: dict[Step, set[bytes]] = {}
         self._seen: set[tuple[Chain, int]] = set()
         self._read = Counter[str]()
@@ -109,8 +111,9 @@ class Counts:
                 self._add(link, leaf, given)
                 records, unknown = [], given
             rates = self._planner.rates.known(step)
-            if step.kind.shape in (Shape.NARROW, Shape.JOIN) and step.kind.outputs[1] is None and rates:
-                unknown *= max(1.0, rates.work.records_out / rates.work.records_in)
+            if unknown and step.kind.shape in (Shape.NARROW, Shape.JOIN) and step.kind.outputs[1] is None:
+                self.multiplying.add(step)
+                unknown *= max(1.0, rates.work.records_out / rates.work.records_in) if rates else 1.0
         return len(records) + unknown
 
     def _add(self, link: Chain, leaf: int, computed: float, reused: int = 0) -> None:

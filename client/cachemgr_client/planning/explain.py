@@ -164,17 +164,24 @@ class Explainer:
         packed = self.baseline.before and self.baseline.before["files"]
         return msgpack.unpackb(packed, unicode_errors="surrogatepass") if packed else {}  # type: ignore[no-any-return]
 
+    @cached_property
+    def _origins_before(self) -> set[bytes]:
+        return {origin for _, origins in self._files_before.values() for origin in _origins(origins)}
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {path: sum(split.size for split in splits) for path, splits in self._files}
+
     def _input_changes(self, leaves: list[Subtree]) -> dict[Subtree, Reason]:
         before = self.baseline.before
         assert before is not None
         if before["files"] is None:
             other = self._input_changed("the input is not that of the team's last run")
             return dict.fromkeys(leaves, other) if before["root"] != self._root else {}
-        known = {origin for _, origins in self._files_before.values() for origin in _origins(origins)}
+        known, sizes = self._origins_before, self._sizes
         new = {
             leaf: split.path for leaf in leaves for split in leaf.splits if _short(split.origin) not in known
         }
-        sizes = {path: sum(split.size for split in splits) for path, splits in self._files}
         paths = list(dict.fromkeys(new.values()))
         details = {path: self._file_change(path, sizes.get(path, 0)) for path in paths[:_NAMED_FILES]}
         others = f"{_more_files(len(paths) - _NAMED_FILES)} new or changed"
@@ -194,9 +201,16 @@ class Explainer:
 
     def _was_rotated(self, path: str) -> bool:
         """Whether another file now starts as this one did, and this one no longer does."""
-        start = self._files_before[path][1][:_ORIGIN_BYTES]
-        heirs = {other for other, splits in self._files if splits and _short(splits[0].origin) == start}
-        return bool(heirs) and path not in heirs
+        heirs = self._paths_by_start.get(self._files_before[path][1][:_ORIGIN_BYTES])
+        return heirs is not None and path not in heirs
+
+    @cached_property
+    def _paths_by_start(self) -> dict[bytes, set[str]]:
+        paths: dict[bytes, set[str]] = {}
+        for path, splits in self._files:
+            if splits:
+                paths.setdefault(_short(splits[0].origin), set()).add(path)
+        return paths
 
     def _rearranged(self) -> Iterator[Reason]:
         """Input changes that leave every split known, and so explain only the merging."""

@@ -8,6 +8,7 @@ from cachemgr_client.graph.checks import Inputs
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain, Feed, Scope, Stage, chain_scope
+from cachemgr_client.planning.laziness import run_whole
 from cachemgr_client.planning.phases import Phases
 from cachemgr_client.planning.plan import ChainPlan, JobPlan, Wanted
 from cachemgr_client.planning.tree import Subtree, grow_tree, leaf_of_split, parent, with_small_files_together
@@ -65,11 +66,10 @@ class Planner:
                 and not self._is_stored(stage.inner, load)
             )
             waiting += stage.inner.inputs if stage.inner and lazy else stage.inputs
-        running = {each for stage in needed for chain in stage.chains for each in chain.upward()}
-        for stage in list(needed):
-            # What runs on all records anyway need not run again for a limit.
-            if stage.inner and stage.inner not in plan.stored and running.issuperset(stage.inner.chains):
-                needed.add(stage.inner)
+        limits = [stage for stage in self.job.stages if stage in needed and stage.inner]
+        needed.update(
+            run_whole(needed, [each for each in limits if each.inner not in plan.stored], self.rates)
+        )
         plan.needed = [stage for stage in self.job.stages if stage in needed]
 
     def _is_stored(self, stage: Stage, load: Callable[[Stage, Match], Result | None]) -> bool:

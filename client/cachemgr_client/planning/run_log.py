@@ -16,6 +16,7 @@ from cachemgr_client.graph.step import Step
 from cachemgr_client.planning.forecast import Forecast
 from cachemgr_client.planning.resolve import Planner
 from cachemgr_client.planning.tree import Subtree
+from cachemgr_client.side_inputs.threads import current
 from cachemgr_estimator.rates import Work
 
 UNFINISHED, EXACT, SUBSET, COMPUTED = range(4)
@@ -57,6 +58,7 @@ class RunLog:
         self._notices = notices.Notices(planner.session.settings)
         self.note = self._notices.note
         self.metrics = Metrics()
+        self._is_enclosed = bool(current.watches())
         self.forecast: Forecast | None = None
         self.begin()
 
@@ -96,8 +98,11 @@ class RunLog:
             self._count(reader, 0, len(splits), EXACT if stage in self._planner.job.outputs else SUBSET)
 
     def served(self, chain: Chain, provenance: Provenance) -> None:
-        """Of a leaf, or of a node of its tree. Side inputs are left to the stage's whole result."""
-        self._served.setdefault(chain, Provenance()).add(provenance, side_inputs=False)
+        """Of a leaf, or of a node of its tree.
+
+        Side inputs are left to the stage's whole result, unless an enclosing step may stop before that.
+        """
+        self._served.setdefault(chain, Provenance()).add(provenance, side_inputs=self._is_enclosed)
 
     def count(
         self, feed: Feed, node: Subtree, outcome: int, causes: Iterable[Reason] = (), *, again: bool = False

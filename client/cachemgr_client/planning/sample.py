@@ -44,7 +44,7 @@ def take_sample(planner: Planner, context: WorkerContext, engine: LocalEngine) -
         wanted -= {step.id for step in plan.chain.steps[: matches[0].depth if matches else 0]}
         steps = [job.steps[id] for id in wanted]
         whole_files = plan.chain.feed.source is not None and plan.chain.feed.source.whole_files
-        samplers = 1 if any(step.options.keep for step in steps) else engine.workers
+        samplers = 1 if any(step.is_paid for step in steps) else engine.workers
         tasks = [
             SampleTask(
                 leaves=chosen,

@@ -296,6 +296,8 @@ class Dispatcher:
             group.estimated += sum(ticket.task.seconds for ticket in reached)
             group.observed += outcome.seconds
             group.patience = WORK_PER_CHECK * outcome.check_seconds
+        if not reached and outcome.error is None:  # the driver does it all again, and may fare better
+            outcome.metrics.notices.clear()
         self._on_outcome(outcome, in_driver)
         for ticket, reply in zip(reached, outcome.replies, strict=True):
             for piece in reply.pieces():

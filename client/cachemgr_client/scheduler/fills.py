@@ -26,6 +26,7 @@ from cachemgr_client.scheduler.dispatch import (
     Group,
     Ticket,
 )
+from cachemgr_client.scheduler.loop import Promise
 from cachemgr_client.scheduler.open_leaves import Arrival, MissingRow, OpenLeaves
 from cachemgr_client.scheduler.state import RunState, changed_too_late
 from cachemgr_client.tasks import FillTask
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 _MOST_FILL_RECORDS = 4096
 _MOST_OBJECTIONS = 5
+_COUNTED_AT_ONCE = 512
 
 
 class Filler:
@@ -50,16 +52,19 @@ class Filler:
         self._concurrent: ConcurrentCalls | None = None
         self._in_flight = 0
         self._errors: list[tuple[MissingRow, Exception]] = []
-        self._running = self._announced = False
+        self._announced = False
         self._in_driver = step.id in state.modes.ordered or state.in_driver([step])
-        self._paid = step.options.keep or step.options.paces
+        self._paid = step.is_paid
         self._work = Work()
-        self._check_seconds = 0.0
+        self._check_seconds = self._next_full_check = 0.0
+        self._skimmed: list[bytes] = []
+        """The rows stored since large values were looked through. They may rest on a change."""
         self._total = self._failed = 0
         self._to_call: int | None = None
 
     async def fill(self, arrivals: list[Arrival]) -> None:
         leaves = self.leaves
+        self._state.planner.validity.world.look_again()
         for arrival in arrivals:
             self._total += arrival.records
             if head := arrival.pause.head:
@@ -67,9 +72,6 @@ class Filler:
         if self._paid:
             self._announce(arrivals)
         leaves.arrivals += arrivals
-        if self._running:
-            return
-        self._running = True
         while not leaves.done:
             admitted = False
             if not (self._errors or self._state.dispatcher.failing):
@@ -78,12 +80,13 @@ class Filler:
                     rows := leaves.take(self._fill_size, free)
                 ):
                     self._start(rows)
+            if not (self._in_flight or leaves.queue):
+                self._check_large_values()
             leaves.release()
             if self._errors and not self._in_flight:
                 self._raise_earliest()
             self._show_progress()
             await self._state.tick(hurry=admitted or leaves.done)
-        self._running = False
         self._explain()
 
     def _announce(self, arrivals: list[Arrival]) -> None:
@@ -91,7 +94,10 @@ class Filler:
         step, leaves, missing, others = self._step, self.leaves, set[bytes | None](), 0
         for arrival in arrivals:
             keys = keys_in(arrival.pause.index)[len(arrival.pause.head.rows) if arrival.pause.head else 0 :]
-            absent = [key for key, row in zip(keys, leaves.find(keys), strict=True) if row is None]
+            chunks = (keys[at : at + _COUNTED_AT_ONCE] for at in range(0, len(keys), _COUNTED_AT_ONCE))
+            absent = [
+                key for chunk in chunks for key, row in zip(chunk, leaves.find(chunk), strict=True) if not row
+            ]
             others += absent.count(None) if leaves.merges_equals else len(absent)
             missing.update(absent if leaves.merges_equals else ())
         if leaves.table and step.options.keep and None in missing:
@@ -100,14 +106,12 @@ class Filler:
         records = len(missing - {None}) + others
         self._to_call = (self._to_call or 0) + records
         if records and not self._announced and sys.stderr:
-            self._announced, most, calls = (
-                True,
-                step.options.max_calls,
-                math.ceil(records / (step.batch or 1)),
-            )
+            self._announced = True
+            most, calls = step.options.max_calls, math.ceil(records / (step.batch or 1))
             limit = f", but stops at max_calls={most:,}" if most is not None and most < calls else ""
             line = f"{step.label}: at most {calls:,} {'call' if calls == 1 else 'calls'} to make"
-            print(printable(f"{line}, for {self._total:,} records{limit}"), file=sys.stderr, flush=True)
+            more = ", and more until the limit has its records" if arrivals[0].more_may_come else ""
+            print(printable(f"{line}, for {self._total:,} records{limit}{more}"), file=sys.stderr, flush=True)
 
     @property
     def _is_on_trial(self) -> bool:
@@ -118,7 +122,7 @@ class Filler:
     def _slots(self) -> int:
         dispatcher = self._state.dispatcher
         if self._step.is_paced and not self._is_on_trial:
-            return self._step.options.concurrency or 1
+            return self._step.concurrency
         if self._is_on_trial or self._in_driver or not dispatcher.pooled:
             return 1
         # What waits in a worker's queue would be paid for after an error.
@@ -151,7 +155,7 @@ class Filler:
         if step.is_paced:
             from cachemgr_client.worker.concurrency import ConcurrentCalls
 
-            self._concurrent = self._concurrent or ConcurrentCalls(state.context, step)
+            self._concurrent = self._concurrent or ConcurrentCalls(state.context, step, state.pacings)
             state.dispatcher.watch(
                 self._concurrent.submit(subjects), partial(self._take, rows, checked=False)
             )
@@ -173,7 +177,7 @@ class Filler:
     def _take(self, rows: list[MissingRow], filled: Filled, *, checked: bool = True) -> None:
         self._in_flight -= 1
         if not checked:
-            check_state(self._state.context, self._step, filled)
+            self._check(filled, [row.key for row in rows if row.key])
         self._store([row.key for row in rows], filled)
         self.leaves.answer(rows, filled)
         if not (rest := rows[len(filled.rows) :]):
@@ -183,9 +187,29 @@ class Filler:
             self.leaves.queue.extendleft(reversed(rest))
         elif isinstance(filled.error, Exception):
             self._errors.append((rest[0], filled.error))
-            self.stop_calling()
+            self._state.pacings.stop()
         else:
             raise filled.error
+
+    def _check(self, filled: Filled, keys: list[bytes]) -> None:
+        """Large values are looked through after the first calls, and then as often as the time repays."""
+        context = self._state.context
+        now = context.clock.timer()
+        large = self._step.fingerprint is not None and self._step.fingerprint.large
+        skim = large and self._work.records_in > 1 and now < self._next_full_check
+        check_state(context, self._step, filled, skim=skim)
+        if filled.changed and self._skimmed and self.leaves.table:
+            self.leaves.table.forget(self._skimmed)
+        if skim:
+            self._skimmed += keys
+        else:
+            self._skimmed, self._next_full_check = [], now + (1 + WORK_PER_CHECK) * filled.check_seconds
+
+    def _check_large_values(self) -> None:
+        if self._skimmed:
+            self._next_full_check = 0.0
+            self._check(filled := Filled(), [])
+            self._store([], filled)
 
     def _store(self, keys: Sequence[bytes | None], filled: Filled) -> None:
         """Account for calls that were made, and store their answers."""
@@ -197,13 +221,15 @@ class Filler:
         self._check_seconds = filled.check_seconds
         self._failed += sum(row.answer[0] & FAILED for row in filled.rows) if step.skips_errors else 0
         if filled.shared.untracked:
-            leaves.merges_equals &= step.accepts_untracked
+            if not step.accepts_untracked:
+                leaves.stop_merging()
             self._paid |= (self._seconds_each or 0.0) > UNIT_SECONDS / 10
         if leaves.table and step.id not in state.planner.rates.changes:
             leaves.table.add(keys, filled, metrics)
         state.log.absorb(metrics)
         if filled.unstorable or filled.changed:
-            self._in_driver, leaves.merges_equals = True, False
+            self._in_driver = True
+            leaves.stop_merging()
         if (why := filled.unstorable) and leaves.table:
             state.log.note(
                 notices.unstorable(step.label, why, wanted=step.always_stored, keep=step.options.keep)
@@ -241,10 +267,6 @@ class Filler:
             if causes:
                 self._state.log.explain(causes)
 
-    def stop_calling(self) -> None:
-        if self._concurrent:
-            self._concurrent.pacing.stopped.set()
-
     def close(self) -> None:
         if self._concurrent:
             self._concurrent.close()
@@ -254,11 +276,18 @@ class Fillers:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self.by_step: dict[Step, Filler] = {}
+        self._latest: Promise[None] | None = None
 
     async def fill(self, step: Step, arrivals: list[Arrival]) -> None:
+        """Steps take turns, so that of two with one table, the second finds what the first has paid for."""
         if step not in self.by_step:
             self.by_step[step] = Filler(self._state, step)
+        earlier = self._latest
+        self._latest = ended = self._state.loop.promise()
+        if earlier:
+            await earlier
         await self.by_step[step].fill(arrivals)
+        ended.set(None)
 
     def rest(self) -> None:
         """Before the caller takes over for any time: store what is in flight, and hold no lease."""

@@ -28,6 +28,7 @@ async def first_of_leaf(
     run = LeafRun(context, task, partial=True)
     [start], end = run.starts, run.passes[chain]
     spreads = any(step.kind.outputs[1] != 1 for step in chain.steps[start.top.chain.depth :])
+    drops = any(step.kind.outputs[0] == 0 or step.skips_errors for step in chain.steps if step.inputs)
 
     def sparingly() -> Iterator[list[Any]]:
         for batch in run.batches(start):
@@ -40,7 +41,7 @@ async def first_of_leaf(
     for batch in sparingly():
         run.push(start, batch, last=not batch)
         while held := next((at for at in run.passes.values() if isinstance(at, StepPass) and at.held), None):
-            await _answer(state, fillers, run, start, held)
+            await _answer(state, fillers, run, start, held, more_may_come=drops)
             context.outcome = outcome  # fills may have run here meanwhile
         if end.records_out >= limit:
             break
@@ -55,12 +56,15 @@ async def first_of_leaf(
     return reply.results[chain.id]
 
 
-async def _answer(state: RunState, fillers: Fillers, run: LeafRun, start: Start, at: StepPass) -> None:
+async def _answer(
+    state: RunState, fillers: Fillers, run: LeafRun, start: Start, at: StepPass, *, more_may_come: bool
+) -> None:
     assert at.held
     (batch, last), at.held = at.held, None
     answers = []
     if batch:
-        arrival = Arrival(at.chain, run.task.splits, run.pause(start, at, Provenance()), state.loop.promise())
+        pause = run.pause(start, at, Provenance())
+        arrival = Arrival(at.chain, run.task.splits, pause, state.loop.promise(), more_may_come)
         state.by_row(at.step)
         await fillers.fill(at.step, [arrival])
         packed, provenance = await arrival.answered

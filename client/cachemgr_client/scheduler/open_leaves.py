@@ -32,6 +32,8 @@ class Arrival(NamedTuple):
     splits: Sequence[Split]
     pause: Pause
     answered: Promise[tuple[Piece, Provenance]]
+    more_may_come: bool = False
+    """A limit asks for a few records at a time, and later steps may drop some."""
 
     @property
     def records(self) -> int:
@@ -205,7 +207,7 @@ class OpenLeaves:
         if self._leases_rows and self.table:
             self.table.flush()
             self._leases.finish(self._lease_keys(rows), ())
-        leaves = set()
+        leaves, again = set(), list[MissingRow]()
         for row, computed in zip(rows, filled.rows, strict=False):
             self._pending.pop(row.key or b"", None)
             served = row.waiters if self.merges_equals else row.waiters[:1]
@@ -214,9 +216,21 @@ class OpenLeaves:
                 leaf.computed.append(computed)
                 leaves.add(leaf)
             self.reused += len(served) - 1
-            self.queue.extendleft(MissingRow(row.key, [each]) for each in row.waiters[len(served) :][::-1])
+            again += (MissingRow(row.key, [each]) for each in row.waiters[len(served) :])
+        if again:
+            self._ask_for_each(again)
         for leaf in leaves:
             leaf.provenance.add(filled.shared)
+
+    def stop_merging(self) -> None:
+        if self.merges_equals:
+            self.merges_equals = False
+            self._ask_for_each([])
+
+    def _ask_for_each(self, more: list[MissingRow]) -> None:
+        """Queue every waiting record for a call of its own, in the order of the input."""
+        rows = [MissingRow(row.key, [each]) for row in (*more, *self.queue) for each in row.waiters]
+        self.queue = deque(sorted(rows, key=lambda row: (row.waiters[0][0].number, row.waiters[0][1])))
 
     def release(self) -> None:
         """Resume the leaves that have all their answers, in order, so that later steps see them in order."""

@@ -96,6 +96,8 @@ class Scheduler:
             self._earlier[feed] = result.provenance
             if feed not in plan.leaves:
                 plan.leaves[feed] = await state.drive(parts_of(feed, result, state.session.limits))
+        if feed.stages:
+            self._planner.validity.world.look_again()
 
     async def _start_feed(self, feed: Feed) -> dict[Chain, Delivery]:
         state = self.state
@@ -126,7 +128,9 @@ class Scheduler:
                 result = await delivery.pop(node)
                 length += result.length
                 leaves.append(result.provenance)
-                kept = [*kept, *result.pieces] if wanted_whole or length <= SMALL_RESULT_BYTES else []
+                kept += result.pieces
+                if not wanted_whole and length > SMALL_RESULT_BYTES:
+                    kept = []
                 self._give(stage, result.pieces)
                 if not wanted_whole and sum(other.chains.count(chain) for other in self._plan.needed) == 1:
                     result.pieces = []
@@ -263,13 +267,13 @@ class Scheduler:
     async def _lazily(self, stage: Stage, limit: int) -> Result:
         from cachemgr_client.scheduler.first import first_of_leaf
 
-        state, pieces, provenances = self.state, list[Piece](), []
+        state, pieces, provenances, needed = self.state, list[Piece](), [], limit
         for chain in stage.chains:
             feed, leaves = chain.feed, []
-            if sum(piece.records for piece in pieces) < limit:
+            if needed > 0:
                 await self._once(("leaves", feed), lambda feed=feed: self._leaves(feed))  # type: ignore[misc]
             for node in self._plan.leaves.get(feed, ()):
-                if (needed := limit - sum(piece.records for piece in pieces)) <= 0:
+                if needed <= 0:
                     break
                 plan = ChainPlan(chain, node, self._planner.frontier(chain, [node]))
                 [wanted] = state.explainer.explained(plan).frontier
@@ -278,6 +282,7 @@ class Scheduler:
                 result = await first_of_leaf(state, self.fillers, chain, wanted, needed)
                 state.log.served(chain, result.provenance)
                 pieces += result.pieces
+                needed -= result.records
                 leaves.append(result.provenance)
             provenances.append((chain, Provenance.joined(leaves)))
         return Result(pieces, self._provenance(provenances))
@@ -287,8 +292,7 @@ class Scheduler:
         state, fillers = self.state, self.fillers.by_step.values()
         state.progress.close()
         try:
-            for filler in fillers:
-                filler.stop_calling()
+            state.pacings.stop()
             state.dispatcher.abandon(wait_for_calls=not kill)
         finally:
             try:

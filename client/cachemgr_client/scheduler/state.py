@@ -28,6 +28,7 @@ from cachemgr_client.storage.policy import SMALL_RESULT_BYTES
 from cachemgr_client.storage.results import entries_for, result_of
 from cachemgr_client.tasks import KernelTask, LeafTask, LoadTask, Modes, Outcome, Reply, Task, store_task
 from cachemgr_client.worker.context import WorkerContext
+from cachemgr_client.worker.pacings import Pacings
 
 if TYPE_CHECKING:
     from cachemgr_client.engines.dask.cluster import Cluster
@@ -54,6 +55,7 @@ class RunState:
         """Whether a step may have changed state in this process, which no second attempt could undo."""
         self.tables: dict[Step, RowTable] = {}
         self._driver_only = {step.id for step in self.job.steps if self._needs_one_process(step)}
+        self.pacings = Pacings()
         self._groups: dict[object, Group] = {}
         self._gates: dict[tuple[int, Any], list[tuple[Any, Any]]] = {}
         self._ticks: list[tuple[Promise[None], bool]] = []
@@ -68,7 +70,7 @@ class RunState:
     def _needs_one_process(self, step: Step) -> bool:
         """Each worker would get a copy of a rate limiter, and so multiply the limit."""
         own = self.planner.rates.own(step)
-        limits = step.fingerprint is not None and step.fingerprint.holds_limiter
+        limits = step.calls_paced or (step.fingerprint is not None and step.fingerprint.holds_limiter)
         return bool((own and own.live) or limits or (step.source and step.source.local))
 
     @property
@@ -86,6 +88,10 @@ class RunState:
         return self.tables.get(step)
 
     def run_until(self, condition: Callable[[], object]) -> None:
+        with self.pacings.in_force():
+            self._run_until(condition)
+
+    def _run_until(self, condition: Callable[[], object]) -> None:
         self.loop.run_ready()
         while not condition():
             self.progress.show_leaves()
@@ -185,6 +191,9 @@ class RunState:
             return
         planner.rates.changes[step.id] = variable
         self.log.note(notices.changes_state(step.label, variable, keep=step.options.keep))
+        later = (self.job.steps[id] for id in sorted(self.job.from_on([step])))
+        if kept := next(filter(self.session.policy.keeps_items, later), None):
+            self.log.note(notices.cannot_be_kept(kept.label, f"{step.label}, before it, changes {variable}"))
         if not in_driver:
             raise StepNeedsDriverError(f"{step.label} changes {variable}")
         planner.uncached |= self.job.from_on([step])

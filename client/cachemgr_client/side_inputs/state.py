@@ -19,6 +19,10 @@ class SideInputState:
         self._memo = memo
         self._digests: dict[tuple[str, str], str | None] = {}
 
+    def look_again(self) -> None:
+        """Once steps have run, since one may have written what a later one reads."""
+        self._digests = {}
+
     def first_changed(self, side_inputs: Iterable[SideInput]) -> SideInput | None:
         """One of a kind that is unknown, or that cannot be looked at, counts as changed."""
         for side in side_inputs:

@@ -81,9 +81,7 @@ class Calls:
 
     def should_divide(self, group: list[Any], error: Exception) -> bool:
         """One bad record must not take its batch with it, or the answer would depend on the batching."""
-        return (
-            len(group) > 1 and is_skipped(self._step, error) and not self._observation.provenance().untracked
-        )
+        return len(group) > 1 and is_skipped(self._step, error) and not is_passing(error)
 
     def fail(self, group: list[Any], error: Exception) -> None:
         if not is_skipped(self._step, error):
@@ -131,7 +129,8 @@ class Calls:
         return list(map(self._operator.settled, results))
 
     def _keys(self, group: list[Any]) -> list[bytes | None] | None:
-        if self._operator.restores and not is_immutable(group):
+        # Whichever operator makes a row, one that restores may read it.
+        if (self._operator.restores or self._step.kind.answer == "value") and not is_immutable(group):
             return self._context.tools.rows.keys(group)
         return None
 
@@ -146,7 +145,7 @@ class Calls:
         seconds, reads = seconds / len(group), self._observation.end_record()
         after = before and self._context.tools.rows.keys(group)
         for at, value in enumerate(values):
-            changed = before and after and (before[at] != after[at] or after[at] is None)
+            changed = before and after and (before[at] != after[at] if after[at] else self._operator.restores)
             answer = self._encoded(CHANGED, (group[at], value)) if changed else self._encoded(0, value)
             self.filled.rows.append(self._row(answer, seconds, reads))
             self.filled.outputs += self._operator.outputs(value)
@@ -156,7 +155,7 @@ class Calls:
         if reads is None:
             return Computed(answer, seconds)
         if why := why_unstorable(reads):
-            self._context.notify(notices.not_stored(self._step.label, why))
+            self._context.notify(notices.not_stored(self._step.label, why, warns=self._step.options.keep))
         return Computed(answer, seconds, reads.side_inputs, reads.expires, not why)
 
     def _encoded(self, flags: int, value: Any) -> Answer:
@@ -170,10 +169,10 @@ class Calls:
         return bytes([flags | PICKLED * pickled]) + data
 
 
-def check_state(context: WorkerContext, step: Step, filled: Filled) -> None:
+def check_state(context: WorkerContext, step: Step, filled: Filled, *, skim: bool = False) -> None:
     if step.fingerprint and step.fingerprint.digest and not filled.changed:
         began = context.clock.timer()
-        filled.changed = context.changed.get(step.id) or step.fingerprint.changed_state()
+        filled.changed = context.changed.get(step.id) or step.fingerprint.changed_state(skim=skim)
         filled.check_seconds = context.clock.timer() - began
 
 

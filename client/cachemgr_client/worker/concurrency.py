@@ -14,7 +14,8 @@ from cachemgr_client.declared import OpOptions
 from cachemgr_client.graph.step import Step
 from cachemgr_client.worker.calls import Calls
 from cachemgr_client.worker.context import WorkerContext
-from cachemgr_client.worker.pacing import Pacing, settle
+from cachemgr_client.worker.pacing import settle
+from cachemgr_client.worker.pacings import Pacings
 
 
 class _EventLoop:
@@ -55,14 +56,14 @@ if hasattr(os, "register_at_fork"):
 
 
 class ConcurrentCalls:
-    """Each `submit` is one call, of a record or a batch. The caller keeps no more than `slots` in flight."""
+    """Each `submit` is one call, of a record or a batch. The caller bounds the calls in flight."""
 
-    def __init__(self, context: WorkerContext, step: Step) -> None:
+    def __init__(self, context: WorkerContext, step: Step, pacings: Pacings) -> None:
         self._context = context
         self._step = step
-        self.slots = step.options.concurrency or 1
         # A cached function paces its own calls, so that its hits use none of its rate.
-        self.pacing = Pacing(step.label, OpOptions() if hasattr(step.function, "forget") else step.options)
+        options = OpOptions() if hasattr(step.function, "forget") else step.options
+        self.pacing = pacings.of(step.function, step.label, options)
         self._loop = event_loop.acquire() if step.is_async else None
         self._threads: list[threading.Thread] = []
         self._jobs = SimpleQueue[Any]()
@@ -100,6 +101,8 @@ class ConcurrentCalls:
         try:
             return self.pacing.call(attempt).finish(check=False)
         except Exception as error:
+            if tries and tries[-1].should_divide(group, error):
+                return Filled.joined(self._call([subject]) for subject in group)
             return self._failed(group, error, tries)
 
     async def _call_async(self, group: list[Any]) -> Filled:
@@ -114,6 +117,8 @@ class ConcurrentCalls:
         try:
             return (await self.pacing.call_async(attempt)).finish(check=False)
         except Exception as error:
+            if tries and tries[-1].should_divide(group, error):
+                return Filled.joined([await self._call_async([subject]) for subject in group])
             return self._failed(group, error, tries)
         except (KeyboardInterrupt, SystemExit) as error:  # they would end the loop, and not the run
             return Filled(error=error)

@@ -21,7 +21,7 @@ from cachemgr_client.worker.errors import blame
 from cachemgr_client.worker.leaf import BATCH_RECORDS, LeafRun
 from cachemgr_estimator.rates import Growth, Rates, Work, extrapolated
 
-PAID_RECORDS = 4
+_PAID_RECORDS = 4
 _ALLOWED_SECONDS = 1.0
 # Slow records may take longer, since a few say little.
 _FEW_RECORDS, _MOST_SECONDS = 8, 5.0
@@ -37,6 +37,15 @@ def run_sample(context: WorkerContext, task: SampleTask) -> Reply:
         found = context.job.steps[id].fingerprint
         sampler.rates[id] = replace(rates, changes=found.changed_state() if found and found.digest else None)
     return Reply(sampled=sampler.rates)
+
+
+def paid_records(step: Step) -> int:
+    """How many records a step that costs money is timed on. No limit that it declares is passed."""
+    every = (step.options, *step.declared)
+    limits = [
+        most for each in every for most in (each.max_calls, each.rate and each.rate[0]) if most is not None
+    ]
+    return min([_PAID_RECORDS, *limits])
 
 
 def apply_once(context: WorkerContext, step: Step, records: list[Any]) -> list[Any]:
@@ -108,6 +117,8 @@ class _Sampler:
             step = child.step
             if step is None or step.id not in self._task.wanted or step.id in self.rates:
                 continue
+            if step.is_paid and not paid_records(step):
+                continue
             if step.kind.shape is Shape.NARROW:
                 output, seen = self._narrow(step, list(records), total / leaves)
                 self._follow(child, output, total * len(output) / seen, leaves)
@@ -123,7 +134,7 @@ class _Sampler:
         """Calls grow from one record, so a slow step is not given hundreds. The first may load a model."""
         full = step.parameters.get("size") or step.batch or BATCH_RECORDS
         output, calls, seen, spent = list[Any](), list[tuple[int, float]](), 0, 0.0
-        most = min(len(records), PAID_RECORDS) if step.options.keep else len(records)
+        most = min(len(records), paid_records(step)) if step.is_paid else len(records)
         while seen < most and spent <= (_ALLOWED_SECONDS if seen > _FEW_RECORDS else _MOST_SECONDS):
             self._context.between_batches()
             chunk, began = records[seen : min(seen + min(max(seen, 1), full), most)], self._timer()
@@ -149,7 +160,7 @@ class _Sampler:
     def _wide(self, step: Step, records: list[Any], total: float, leaves: int) -> list[Any]:
         """Its output after a quarter, a half and all of the sample shows how keys repeat."""
         combiner, sizes, seconds = operator_class(step)(step, self._context.tools), [], 0.0
-        records = records[:PAID_RECORDS] if step.options.keep else records
+        records = records[: paid_records(step)] if step.is_paid else records
         count, per_leaf = len(records), max(total / leaves, 1.0)
         try:
             for start, stop in ((0, count // 4), (count // 4, count // 2), (count // 2, count)):

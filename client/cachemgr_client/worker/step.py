@@ -53,6 +53,12 @@ class StepSetup:
         return [*(found for found in earlier if found and found.defines_methods), *own]
 
     @cached_property
+    def kept_later(self) -> Step | None:
+        """A later step whose paid results lie in items, which would be held along with this step's."""
+        ends = (chain.steps[-1] for chain in self._job.chains if self.step in chain.steps[:-1])
+        return next(filter(self.session.policy.keeps_items, ends), None) if self.step.kind.operator else None
+
+    @cached_property
     def vouched_for(self) -> bool:
         """Whether a plain function that it calls has a `version`. Nobody can tell whose call goes out."""
         return any(options.version is not None for options in self.step.declared)
@@ -123,6 +129,9 @@ class Observation:
         step = self._step
         if not (step.accepts_untracked or step.always_runs):
             try:
+                if later := self._setup.kept_later:
+                    why = f"{step.label}, before it, uses {what}. Give {step.label} keep=True or a ttl"
+                    self._notify(notices.cannot_be_kept(later.label, why))
                 self._notify(
                     notices.held(step.label, what, "cm.op" if step.kind.name != "cached" else "cm.cached")
                 )
@@ -161,7 +170,7 @@ class Observation:
 
     def taint(self, provenance: Provenance, why: str, *, warns: bool = False) -> None:
         provenance.tainted = True
-        self._notify(notices.not_stored(self._step.label, why, warns=warns))
+        self._notify(notices.not_stored(self._step.label, why, warns=warns or self._step.options.keep))
 
 
 def why_unstorable(observed: Observed) -> str | None:
