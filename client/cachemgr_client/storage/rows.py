@@ -2,17 +2,18 @@
 
 import math
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cachemgr.item import Departure
+from cachemgr.item import Departure, SideInput
 from cachemgr.rows.row import FoundRow, Row, Terms
 from cachemgr_client.data.answers import FAILED, PICKLED, Filled
 from cachemgr_client.data.metrics import Metrics
 from cachemgr_client.data.notices import cannot_be_kept
 from cachemgr_client.data.provenance import Cost, Provenance, earliest
 from cachemgr_client.graph.step import Step
+from cachemgr_client.side_inputs.file_probes import WRITTEN
 from cachemgr_client.storage.notes import MALFORMED
 from cachemgr_client.storage.session import Session
 from cachemgr_client.storage.tiers import CLUSTER, SERVER, Tier
@@ -52,6 +53,8 @@ class RowTable:
         self._unshared_bytes = 0
         self._lock = threading.Lock()
         self._adopted: set[str] = set()
+        self._writers: dict[str, tuple[bytes, str]] = {}
+        self._overwritten: set[str] = set()
         self.objections: dict[Objection, None] = {}
         """Why rows that were found could not be used."""
 
@@ -62,6 +65,7 @@ class RowTable:
             wanted = [at for at, row in enumerate(found) if row is None]
             while wanted and (hits := self._ask(tier, [keys[at] for at in wanted[:_LOOKUP_KEYS]])):
                 verdicts: dict[Terms, Objection | None] = {}
+                self._note_writers((keys[at] for at in wanted), hits)
                 for at, variants in zip(wanted, hits, strict=False):
                     if variants:
                         found[at] = self._choose(variants, verdicts, validity)
@@ -71,6 +75,21 @@ class RowTable:
                 del wanted[: len(hits)]
         metrics.load_seconds += session.clock.timer() - began
         return found
+
+    def _note_writers(self, keys: Iterable[bytes], hits: list[Sequence[FoundRow]]) -> None:
+        """A file that several records of a job overwrite has no state that a hit could require."""
+        for key, variants in zip(keys, hits if self._step.kind.operator else (), strict=False):
+            for row in variants:
+                for side in row.side_inputs:
+                    if side.kind == WRITTEN:
+                        first = self._writers.setdefault(side.name, (key, side.digest))
+                        if first[0] != key and first[1] != side.digest:
+                            self._overwritten.add(side.name)
+
+    def _required(self, row: FoundRow) -> Iterator[SideInput]:
+        return (
+            side for side in row.side_inputs if side.kind != WRITTEN or side.name not in self._overwritten
+        )
 
     def take_objections(self) -> list[Objection]:
         objections, self.objections = self.objections, {}
@@ -90,7 +109,7 @@ class RowTable:
             if objection is None and (terms.ttl is not None or terms.expires is not None):
                 objection = self._to_expiry(row)
             if objection is None and row.side_inputs:
-                objection = validity.to_side_inputs(row.side_inputs)
+                objection = validity.to_side_inputs(self._required(row))
             if objection is None and self._ttl is not None:
                 objection = validity.to_age(
                     (self._step,), Provenance(born=row.created), terms.ttl, self._step.options.keep

@@ -1,0 +1,104 @@
+"""Rows of steps that write files, change their records, or run jobs of their own."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import cachemgr_client as cm
+from marks import mark
+
+
+@pytest.mark.parametrize(
+    "between", [lambda paths: paths, lambda paths: paths.sort_by()], ids=["rows", "parts"]
+)
+def test_a_step_reads_anew_the_files_that_an_earlier_step_has_rewritten(project, between):
+    template, folder = project.write("template.txt", "old"), project.folder
+
+    def render(n):
+        (folder / f"{n}.txt").write_text(f"{template.read_text()} {n}")
+        return str(folder / f"{n}.txt")
+
+    read = cm.op(lambda path: Path(path).read_text(), per_record=True, store=True)
+    job = between(cm.from_items(range(3)).map(render)).map(read)
+    assert job.collect() == ["old 0", "old 1", "old 2"]
+
+    template.write_text("new!")
+
+    assert job.collect() == ["new! 0", "new! 1", "new! 2"]
+
+
+def test_a_file_that_every_call_overwrites_costs_no_call_again(project, calls):
+    last = project.folder / "last.json"
+
+    @cm.op(keep=True)
+    def label(n):
+        mark("label")
+        last.write_text(json.dumps(n))
+        return -n
+
+    cm.from_items(range(5)).map(label).collect()
+    calls()
+
+    assert cm.from_items(range(6)).map(label).collect() == [0, -1, -2, -3, -4, -5]
+    assert calls() == {"label": 1}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_operators_that_share_rows_each_treat_a_changed_subject_as_their_own_call_would(calls, order):
+    @cm.op(per_record=True)
+    def least(values):
+        mark("least")
+        values.sort()
+        return values[0]
+
+    jobs = [
+        (cm.from_items([{"v": [2, 1]}]).with_field("least", least, on="v"), [{"v": [1, 2], "least": 1}]),
+        (cm.from_items([("k", [2, 1])]).map_values(least), [("k", 1)]),
+    ]
+
+    assert [job.collect() == expected for job, expected in jobs[::order]] == [True, True]
+    assert calls() == {"least": 1}
+
+
+def test_a_call_that_leaves_a_job_early_depends_on_what_that_job_read(project):
+    prefix = project.write("prefix.txt", "old")
+    job = cm.from_items(range(3)).map(cm.op(lambda n: f"{prefix.read_text()} {n}", store=True))
+    job.union(job).collect()
+    first = cm.cached(lambda: next(iter(job)))
+    assert first() == "old 0"
+
+    prefix.write_text("new!")
+
+    assert first() == "new! 0"
+
+
+def test_a_call_that_catches_a_jobs_error_is_not_reused(project):
+    factor = project.write("factor.txt", "x")
+
+    @cm.cached
+    def guarded():
+        try:
+            return cm.from_items([7]).map(lambda n: n * int(factor.read_text())).collect()
+        except ValueError:
+            return None
+
+    assert guarded() is None
+    factor.write_text("10")
+    assert guarded() == [70]
+
+
+@pytest.mark.filterwarnings("ignore::cachemgr.errors.CacheWarning")
+def test_rows_that_rest_on_a_late_change_to_a_large_value_are_not_reused():
+    table = dict.fromkeys(range(50_000), 0)
+
+    @cm.op(concurrency=1)
+    def look(n):
+        if n == 5:
+            table[0] = 1
+        return table[0]
+
+    assert cm.from_items(range(9)).map(look).collect() == [0] * 5 + [1] * 4
+    table[0] = 0
+
+    assert cm.from_items([6, 7, 8]).map(look).collect() == [0, 0, 0]
