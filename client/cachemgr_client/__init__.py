@@ -1,4 +1,4 @@
-"""Run map/reduce jobs over files, and pay only for what changed.
+"""Run Python jobs over files, and pay only for what changed.
 
 import cachemgr_client as cm
 

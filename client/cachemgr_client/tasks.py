@@ -168,7 +168,7 @@ class Reply:
 
 
 class TimedRows(NamedTuple):
-    """Answers that a leaf computed itself, while it found out that a step is costly."""
+    """Answers that a leaf computed itself, while it found out that a step is costly, or a sample."""
 
     step: int
     keys: list[bytes | None]

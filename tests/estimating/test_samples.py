@@ -40,8 +40,7 @@ def test_a_paid_step_gets_a_few_records_and_none_once_stored(numbers, calls):
     assert calls() == {"counted": 4}
     assert "timed on 4 records at most" in plan.advice[0]
 
-    paid.collect()
-    calls()
+    assert len(paid.collect()) == calls()["counted"] + 4
     assert paid.map(int).plan(sample=True).basis == "sample"
     assert calls() == {}
 

@@ -35,6 +35,9 @@ class Write(NamedTuple):
     node: Node
     output: "Output"
 
+    def __repr__(self) -> str:
+        return f"{Dataset[Any](self.node)!r}\nand a write, which cm.run carries out"
+
 
 class Dataset(Generic[T]):
     """Records and the steps on them. Nothing runs before an action, such as `collect`."""
@@ -139,7 +142,7 @@ class Dataset(Generic[T]):
         return Dataset(Node(kinds.LIMIT, (self._node,), None, {"n": whole_number("n", n, least=0)}))
 
     def sample(self, fraction: float, seed: int = 0) -> "Dataset[T]":
-        """About this share of the records, chosen by content, so stable under appends: `rows.sample(0.01)`."""
+        """About this share of the records, chosen by content, so appends leave the choice as it is."""
         chosen = {"fraction": parameters.fraction(fraction), "seed": str(whole_number("seed", seed, least=0))}
         return Dataset(Node(kinds.SAMPLE, (self._node,), None, chosen))
 
@@ -283,7 +286,7 @@ class Dataset(Generic[T]):
 
     def _write(self, output: "Output", lazy: bool) -> Write | None:
         write = Write(self._node, output)
-        return write if lazy else run(write)[0]  # type: ignore[no-any-return]
+        return write if lazy else run(write)[0]
 
 
 def _unlimited(node: Node) -> Dataset[Any]:
@@ -309,7 +312,8 @@ def request_for(who: str, outputs: Sequence[Any]) -> Request:
         kind = next(
             (type(each).__name__ for each in outputs if not isinstance(each, Dataset | Write)), "nothing"
         )
-        raise InputError(f"{who} takes datasets, and writes that were given lazy=True, not {kind}")
+        hint = f". Unpack it: cm.{who}(*outputs)" if kind in ("list", "tuple") else ""
+        raise InputError(f"{who} takes datasets, and writes that were given lazy=True, not {kind}{hint}")
     nodes = [each.node if isinstance(each, Write) else each._node for each in outputs]
     return Request(nodes, current_settings(), [each.output for each in outputs if isinstance(each, Write)])
 

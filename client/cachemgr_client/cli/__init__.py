@@ -25,7 +25,7 @@ def main() -> None:
     from cachemgr_client.cli.output import tell
 
     app = typer.Typer(
-        help="Run map/reduce jobs over files, and pay only for what changed.",
+        help="Run Python jobs over files, and pay only for what changed.",
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,

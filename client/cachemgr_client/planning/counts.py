@@ -56,7 +56,7 @@ class Counts:
         rates = self._planner.rates.own(step)
         if rates and not rates.sampled and rates.growth.records_in > 1:
             records = min(records, rates.growth.records_out + self.computed[step])
-        return min(records, step.parameters.get("n", records))  # type: ignore[no-any-return]
+        return min(records, step.parameters.get("n", records))
 
     def _chain(self, chain: Chain) -> float:
         """The most records that reach its end."""

@@ -162,7 +162,7 @@ class Explainer:
     @cached_property
     def _files_before(self) -> dict[str, tuple[int, bytes]]:
         packed = self.baseline.before and self.baseline.before["files"]
-        return msgpack.unpackb(packed, unicode_errors="surrogatepass") if packed else {}  # type: ignore[no-any-return]
+        return msgpack.unpackb(packed, unicode_errors="surrogatepass") if packed else {}
 
     @cached_property
     def _origins_before(self) -> set[bytes]:

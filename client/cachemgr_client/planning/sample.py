@@ -16,6 +16,7 @@ from cachemgr_client.planning.modes import leaf_task
 from cachemgr_client.planning.plan import ChainPlan, Wanted
 from cachemgr_client.planning.resolve import Planner
 from cachemgr_client.storage.matcher import Finding
+from cachemgr_client.storage.rows import RowTable
 from cachemgr_client.tasks import LeafTask, Modes, Outcome, SampleTask
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import unpack_error
@@ -120,6 +121,10 @@ def _run(
 
 
 def _samples(planner: Planner, outcome: Outcome) -> list[dict[int, Rates]]:
+    for id, keys, filled in outcome.rows:
+        table = RowTable(planner.session, planner.job.name, planner.job.steps[id])
+        table.add(keys, filled, outcome.metrics)
+        table.seal()
     if isinstance(outcome.error, bytes):
         raise unpack_error(outcome.error, planner.job.classes)
     if outcome.error is not None:

@@ -110,8 +110,9 @@ class Filler:
             most, calls = step.options.max_calls, math.ceil(records / (step.batch or 1))
             limit = f", but stops at max_calls={most:,}" if most is not None and most < calls else ""
             line = f"{step.label}: at most {calls:,} {'call' if calls == 1 else 'calls'} to make"
+            of = "1 record" if self._total == 1 else f"{self._total:,} records"
             more = ", and more until the limit has its records" if arrivals[0].more_may_come else ""
-            print(printable(f"{line}, for {self._total:,} records{limit}{more}"), file=sys.stderr, flush=True)
+            print(printable(f"{line}, for {of}{limit}{more}"), file=sys.stderr, flush=True)
 
     @property
     def _is_on_trial(self) -> bool:

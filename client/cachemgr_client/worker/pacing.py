@@ -52,11 +52,12 @@ class Pacing:
                     self.stopped.wait(pause)
                 return self._in_time(attempt) if self._options.timeout else attempt()
 
-        return (
-            tenacity.Retrying(sleep=self.stopped.wait, **self._retrying())(once)
-            if self._options.retries
-            else once()
-        )  # type: ignore[arg-type]
+        if not self._options.retries:
+            return once()
+        return tenacity.Retrying(sleep=self._pause, **self._retrying())(once)
+
+    def _pause(self, seconds: float) -> None:
+        self.stopped.wait(seconds)
 
     async def call_async(self, attempt: Callable[[], Awaitable[T]]) -> T:
         async def once() -> T:
@@ -161,5 +162,5 @@ def _retry_after(error: Any) -> float | None:
         text = {name.lower(): value for name, value in headers.items()}["retry-after"]
         with suppress(ValueError):
             return max(0.0, float(text))
-        return max(0.0, email.utils.parsedate_to_datetime(text).timestamp() - time.time())  # type: ignore[no-any-return]
+        return max(0.0, email.utils.parsedate_to_datetime(text).timestamp() - time.time())
     return None

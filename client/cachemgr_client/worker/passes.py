@@ -89,7 +89,7 @@ class StepPass(Pass):
             self._timing.batch(seconds, len(batch))
         self.work.seconds += seconds
         self.work.records_in += len(batch)
-        return output  # type: ignore[no-any-return]
+        return output
 
     def place(self, position: int) -> int:
         """As `place_of_output`, for a record of the batch that it was given."""

@@ -1,4 +1,4 @@
-"""Time steps on a little of a few leaves, in a worker, and store none of it."""
+"""Time steps on a little of a few leaves, in a worker, and store only what is paid for."""
 
 import asyncio
 import math
@@ -14,7 +14,7 @@ from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import operator_class
-from cachemgr_client.tasks import Reply, SampleTask
+from cachemgr_client.tasks import Reply, SampleTask, TimedRows
 from cachemgr_client.worker.calls import Calls
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import blame
@@ -51,14 +51,21 @@ def paid_records(step: Step) -> int:
 def apply_once(context: WorkerContext, step: Step, records: list[Any]) -> list[Any]:
     """A narrow step's output for a few records, whichever way its function wants to be called."""
     operator = operator_class(step)(step, context.tools)
-    if not (step.batch or step.is_async or step.skips_errors):
+    kept = step.options.keep and context.session.policy.has_table(step)
+    if not (kept or step.batch or step.is_async or step.skips_errors):
         return operator.apply(records, True)  # type: ignore[no-any-return]
-    calls = Calls(context, step, in_task=step.is_async)
-    for group in calls.groups(operator.subjects(records)):
+    calls, subjects = Calls(context, step, in_task=step.is_async), operator.subjects(records)
+    keys = context.tools.rows.keys(subjects) if kept else []
+    for group in calls.groups(subjects):
         if error := _awaited(calls.call_async(group)) if step.is_async else calls.call(group):
             calls.fail(group, error)
         if calls.filled.error:
-            raise calls.filled.error
+            break
+    error, calls.filled.error = calls.filled.error, None
+    if kept:
+        context.outcome.rows.append(TimedRows(step.id, keys, calls.finish()))
+    if error:
+        raise error
     return operator.assemble(records, calls.values)  # type: ignore[no-any-return]
 
 
