@@ -6,13 +6,17 @@ SOURCE := cachemgr client estimator
 NATIVE := client/cachemgr_client/side_inputs/native
 LIBRARY := $(NATIVE)/libcachemgr-trace.so
 
-.PHONY: demo test lint bench bytecode
+.PHONY: demo test test-all lint bench bytecode
 
 demo: .venv/installed bytecode
 	$(BIN)/cachemgr demo
 
 test: .venv/installed-dev bytecode $(LIBRARY)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# Also the further seeds and variants that are marked slow.
+test-all:
+	$(MAKE) test ARGS="--slow $(ARGS)"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -73,6 +74,19 @@ def shared_cluster(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail a test that would skip.")
+    parser.addoption("--slow", action="store_true", help="Also run the cases that are marked slow.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--slow"):
+        return
+    cases, quick, slow = Counter(), [], []
+    for item in items:
+        test, mark = item.nodeid.partition("[")[0], item.get_closest_marker("slow")
+        cases[test] += 1
+        (slow if mark and cases[test] > mark.kwargs.get("after", 0) else quick).append(item)
+    items[:] = quick
+    config.hook.pytest_deselected(items=slow)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -156,8 +156,7 @@ def test_a_cache_that_cannot_be_written_costs_one_warning(tmp_path):
 
 def test_history_has_one_run_for_a_processs_calls_and_few_writes(project, cache):
     project.write_job("""
-        import os
-import time
+        import time
         from cachemgr.manager import Manager
         record = Manager.record_runs
         Manager.record_runs = lambda *given: mark("write") or record(*given)

@@ -19,9 +19,9 @@ def server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def tab():
-    """Shared, since a new one takes a new process."""
+    """Shared, since a new one takes a new process. Until it closes, Playwright's event loop is running."""
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("the dashboard is tested in Chromium, and there is no chromium on PATH")
     expect.set_options(timeout=60_000)

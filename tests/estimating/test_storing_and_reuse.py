@@ -86,19 +86,21 @@ def test_measured_costs_choose_between_a_pool_and_this_process(clock, numbers, s
 @pytest.mark.parametrize(
     ("step", "first", "last"),
     [
-        (lambda clock, lines: lines.map(clock.step(3.6)), "0/20 splits", "20/20 splits"),
+        (lambda clock, lines: lines.map(clock.step(180)), "0/20 splits", "20/20 splits"),
         (
-            lambda clock, lines: lines.map(clock.step(3.6, per_record=True)),
+            lambda clock, lines: lines.map(clock.step(180, per_record=True)),
             "0/20 splits",
-            "step: 10,000 done, 0 reused",
+            "step: 200 done, 0 reused",
         ),
     ],
     ids=["by split", "by row"],
 )
-def test_the_progress_bar_starts_from_the_forecast(clock, numbers, capsys, monkeypatch, step, first, last):
+def test_the_progress_bar_starts_from_the_forecast(clock, tmp_path, capsys, monkeypatch, step, first, last):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("COLUMNS", "200")
-    job = step(clock, numbers)
+    for part in range(20):
+        (tmp_path / f"{part:02}.txt").write_text("".join(f"{part:02} {n}\n" for n in range(10)))
+    job = step(clock, cm.read_text(tmp_path / "*.txt"))
     job.plan(sample=True)
 
     with cm.configure(progress=True, job="[red]", limits=Limits(redraw_seconds=0.0)):

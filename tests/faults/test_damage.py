@@ -33,6 +33,8 @@ def is_sound(project):
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damaged_items_are_computed_again(log_job, cache_dir, damage):
+    # On a busy machine the step could pass for costly, and leave a pack of rows that no later run reads.
+    log_job.edit("job.py", ".map(parse)", ".map(cm.op(parse, per_record=False))")
     log_job.run(policy="always")
     for path in item_files(cache_dir):
         DAMAGE[damage](path)

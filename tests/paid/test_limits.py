@@ -41,6 +41,7 @@ def test_concurrency_is_for_the_run_and_not_for_each_worker(project, account, fl
     assert account.most_in_flight() == 4
 
 
+@pytest.mark.slow(after=1)
 def test_limits_hold_on_dask(shared_cluster, project, account, flavour):
     account.behave(latency=0.3)
     job = many_files(project).map(labeller(account, flavour, concurrency=5))

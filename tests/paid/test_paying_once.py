@@ -39,6 +39,7 @@ def test_a_global_client_with_retries_and_a_rate_limiter_just_works(project, acc
     assert (account.charges(), cold.warnings + warm.warnings) == (ONCE_EACH, [])
 
 
+@pytest.mark.slow(after=1)
 def test_a_global_token_count_stops_the_run_after_one_call_with_the_name_to_ignore(project, account, flavour):
     counting = {"setup": "usage = {'tokens': 0}", "after": "usage['tokens'] += reply.usage.total_tokens"}
     env = write_paid_job(project, account, flavour, "concurrency=8", **counting)
@@ -122,6 +123,7 @@ def test_a_secret_that_is_used_in_the_computation_still_counts(account, monkeypa
         assert job.collect() == [answer(PROMPT, masked(text)) for text in TEXTS[:2]]
 
 
+@pytest.mark.slow(after=1)
 def test_a_teammate_with_a_key_of_their_own_pays_nothing(project, account, flavour, tmp_path, cache_dir):
     env = write_paid_job(project, account, flavour)
     with Server(tmp_path / "served") as server:
@@ -145,6 +147,7 @@ def test_a_429_in_mid_split_loses_nothing(account, flavour):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+@pytest.mark.slow(after=2)
 def test_an_interruption_loses_only_the_calls_in_flight(project, account, flavour, ending):
     env = write_paid_job(project, account, flavour, "concurrency=4")
     account.behave(latency=0.2)
@@ -178,6 +181,7 @@ def test_keep_adopts_what_an_undeclared_step_paid_for(account, flavour):
     assert account.charges() == ONCE_EACH
 
 
+@pytest.mark.slow(after=1)
 def test_results_bought_while_the_server_was_down_go_up_at_the_next_contact(account, flavour, tmp_path):
     with Server(tmp_path / "served") as server:
         server.kill()
@@ -221,6 +225,7 @@ def test_a_plan_gives_the_calls_that_an_edited_prompt_will_cost(account, flavour
     assert account.charges() == ONCE_EACH
 
 
+@pytest.mark.slow(after=1)
 def test_a_run_says_how_many_calls_it_will_make_before_the_first(project, account, flavour):
     env = write_paid_job(project, account, flavour)
     project.run(env=env)
@@ -246,6 +251,7 @@ def test_an_edit_under_an_unchanged_version_is_free_and_is_reported(account):
 
 
 @pytest.mark.parametrize("where", ["one host", "two hosts"])
+@pytest.mark.slow(after=2)
 def test_two_runs_at_once_pay_for_each_record_once(project, account, flavour, tmp_path, where):
     env = write_paid_job(project, account, flavour, "concurrency=2")
     project.write("other.txt", "".join(f"{text}\n" for text in reversed(TEXTS)))

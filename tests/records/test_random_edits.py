@@ -58,6 +58,7 @@ def check_random_edits(seed, folder, log, runs=6):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow(after=5)
 def test_every_run_equals_the_plain_loop_and_repeats_no_call(seed, tmp_path, log):
     with cm.configure(strict=True, workers=3 if seed % 4 == 0 else 1):
         check_random_edits(seed, tmp_path, log)
