@@ -1,11 +1,15 @@
 """What history keeps of one run."""
 
-from dataclasses import dataclass, field, replace
+import re
+from dataclasses import dataclass, field, is_dataclass, replace
 from typing import Any
 
 MAX_RUNS = 500_000
 LAST_DATE = 2e11
 """In seconds since 1970. A later time was meant as milliseconds."""
+# A password is often pasted unescaped, slashes and all. Digits after the colon are a port instead.
+_USERINFO = r"(?<=://)(?:[^\s/:?\[]*:(?!:|\d+[/?])\S{0,4096}|[^\s/?]*)@"
+_QUERY = r"\?\S*[^\s,:]"
 
 
 @dataclass(frozen=True)
@@ -120,4 +124,21 @@ class RunRecord:
 
     def shareable(self) -> "RunRecord":
         """Without what must stay on the host that ran the job."""
-        return replace(self, error=replace(self.error, message="")) if self.error else self
+        run: RunRecord = _without_credentials(self)
+        return replace(run, error=replace(run.error, message="")) if run.error else run
+
+
+def _without_credentials(value: Any) -> Any:
+    """Any text may name an input by its URL, whose user, password and query give access to it."""
+    if isinstance(value, str):
+        if "://" not in value:
+            return value
+        before, mark, after = re.sub(_USERINFO, "", value).partition("://")
+        return before + mark + re.sub(_QUERY, "", after)
+    if isinstance(value, dict):
+        return {_without_credentials(key): _without_credentials(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_without_credentials, value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{name: _without_credentials(each) for name, each in vars(value).items()})
+    return value

@@ -93,6 +93,10 @@ def note_written(path: str, caller: FrameType | None, *, created: bool) -> None:
 
 
 def note_path(kind: str, path: str, caller: FrameType | None) -> None:
+    scheme, is_url, _ = path.partition("://")
+    if is_url and kind != probes.GLOB and not os.path.lexists(f"{scheme}:"):
+        # A library tries a URL as a path first. The rest of it, which may hold a password, cannot matter.
+        kind, path = probes.LINK, f"{scheme}:"
     if _is_known(kind, path):
         return
     absolute = os.path.abspath(path)
