@@ -11,6 +11,9 @@ MAX_ITEM_BYTES = 2 * 1024**3
 PACK_OPERATIONS = (Operation("rows", "cachemgr-pack-v1"),)
 """Those of every item that is a pack of a row table."""
 PACK_PREFIX = prefix_digests(PACK_OPERATIONS)[-1]
+PACK_NOTE = "cachemgr.pack"
+IF_KEPT = "cachemgr.if-kept"
+"""A note on what is stored under a ttl that keeping lifts: the ttl and the expiry that then remain."""
 
 
 @dataclass(frozen=True, order=True)

@@ -10,6 +10,7 @@ from cachemgr.errors import DamagedItemError, MissingItemError, UnansweredError,
 from cachemgr.filing import Filer
 from cachemgr.index import Entry, Filing, Index, origin_id, pages
 from cachemgr.item import MAX_ITEM_BYTES, Departure, Item
+from cachemgr.items.keeping import as_kept
 from cachemgr.items.removal import Remover, item_of
 from cachemgr.matching import by_origin
 from cachemgr.store import item_file
@@ -155,7 +156,7 @@ class Items:
         """The flag goes into each item's file, where a rebuilt index finds it."""
         for entry in entries:
             if (item := item_of(entry)) and not item.keep:
-                kept, record = Filer(self._policy, clock=0.0).stamp(replace(item, keep=True), item.created)
+                kept, record = Filer(self._policy, clock=0.0).stamp(as_kept(item), item.created)
                 with suppress(MissingItemError):
                     incoming = _filled(self.store.begin(kept, record), self.stream(item))
                     filings, replaced = self._file([incoming])

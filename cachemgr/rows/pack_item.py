@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cachemgr.description import Description
 from cachemgr.digests import digest_bytes, digest_of
 from cachemgr.index import Entry, origin_id
-from cachemgr.item import PACK_OPERATIONS, Item, SideInput
+from cachemgr.item import PACK_NOTE, PACK_OPERATIONS, Item, SideInput
 from cachemgr.rows.group import (
     LARGE_BYTES,
     Group,
@@ -20,7 +20,6 @@ from cachemgr.rows.group import (
 from cachemgr.rows.row import Terms
 
 _SIGN = PACK_OPERATIONS[0].fingerprint.encode()
-_NOTE = "cachemgr.pack"
 _MAX_ROWS = 2**18
 
 
@@ -87,7 +86,7 @@ def describe_pack(group: Group, rows: list[Stored], data: bytes, directory: str,
         writer=group.writer,
         created=created_at(max(stamps)),
         foreign=terms.foreign,
-        notes=terms.notes | {_NOTE: note},
+        notes=terms.notes | {PACK_NOTE: note},
     )
 
 
@@ -97,7 +96,7 @@ def pack_facts(item: Item) -> PackFacts | None:
         return None
     try:
         notes = dict(item.notes)
-        note, label = notes.pop(_NOTE), "".join(item.labels[:1])
+        note, label = notes.pop(PACK_NOTE), "".join(item.labels[:1])
         *sides, own = item.side_inputs
         terms = Terms(
             tuple(sides), item.keep, note["ttl"], note["expires"], item.job, label, notes, item.foreign

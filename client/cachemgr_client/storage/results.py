@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cachemgr.description import Description
 from cachemgr.digests import digest_bytes, digest_of
 from cachemgr.errors import DamagedItemError, MissingItemError
-from cachemgr.item import MAX_ITEM_BYTES, Item
+from cachemgr.item import IF_KEPT, MAX_ITEM_BYTES, Item
 from cachemgr_client.codec import Unreadable
 from cachemgr_client.data.metrics import Metrics
 from cachemgr_client.data.notices import Notice, no_room
@@ -53,6 +53,8 @@ def entries_for(
         whole=notes.whole and not more,
     )
     inherited = provenance_notes(provenance, scope.covers)
+    if general is not None:
+        inherited[IF_KEPT] = [own_ttl(scope.covers), provenance.expires]
 
     def entry(origin: str, pieces: Sequence[Piece], notes: Notes) -> Entry:
         item = Item(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cachemgr.item import Departure, SideInput
+from cachemgr.item import IF_KEPT, Departure, SideInput
 from cachemgr.rows.row import FoundRow, Row, Terms
 from cachemgr_client.data.answers import FAILED, PICKLED, Filled
 from cachemgr_client.data.metrics import Metrics
@@ -221,6 +221,8 @@ class RowTable:
         identity = (shared.side_inputs, shared.untracked, pickled, expires)
         if (terms := self._terms.get(identity)) is None:
             notes: dict[str, Any] = {"pickled": pickled, "untracked": sorted(w for _, w in shared.untracked)}
+            if self._ttl != self._step.options.ttl:
+                notes[IF_KEPT] = [self._step.options.ttl, expires]
             terms = Terms(
                 tuple(sorted(shared.side_inputs)),
                 keep=self._step.options.keep,
