@@ -101,7 +101,10 @@ class Cached(Caller):
             return vars(self).get("_paced") or vars(self).setdefault("_paced", Pacing(label, self.options))
 
     def forget(self, /, *args: Any, **kwargs: Any) -> bool:
-        """Remove the result of this one call, here and on the server. Returns whether there was one."""
+        """Remove the result of this one call, here and on the server. Returns whether there was one.
+
+        Steps and cached functions that call this function run again. Its other calls still hit.
+        """
         with unobserved():
             preparation = self._prepared()
             inputs = Inputs(preparation.session.memo, preparation.settings.dir)

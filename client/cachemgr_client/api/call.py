@@ -26,6 +26,7 @@ from cachemgr_client.graph.step import Step
 from cachemgr_client.latest import set_latest
 from cachemgr_client.settings import block_settings, settings_block
 from cachemgr_client.side_inputs import SideInputState, unobserved
+from cachemgr_client.side_inputs.threads import current
 from cachemgr_client.storage.matcher import Finding
 from cachemgr_client.worker.step import Observation, why_unstorable
 
@@ -80,6 +81,9 @@ class Call:
             if self._depth > 1:
                 self._identify(identify)
             if self._depth > 1:
+                step = self._steps[-1]
+                if step.table and current.watches():
+                    self.inputs.side_inputs.append(self.preparation.session.forgetting.refresh(step.table))
                 self._results = CallResults(self.preparation, self._origin, self.inputs.classes)
                 self._resume()
 

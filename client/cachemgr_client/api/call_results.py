@@ -5,8 +5,11 @@ given what it would have been given without the cache.
 """
 
 import math
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from cachemgr.errors import UnavailableError
+from cachemgr.item import Item
 from cachemgr_client.api.preparation import Preparation
 from cachemgr_client.codec import Codec, Unreadable, Unsendable
 from cachemgr_client.data import notices
@@ -19,6 +22,7 @@ from cachemgr_client.graph.stages import Scope
 from cachemgr_client.graph.step import Step
 from cachemgr_client.planning.adoption import keep_items
 from cachemgr_client.side_inputs.process import apply_effects
+from cachemgr_client.storage.forgetting import marks_table
 from cachemgr_client.storage.matcher import Finding, Match, Matcher
 from cachemgr_client.storage.notes import Notes
 from cachemgr_client.storage.policy import SMALL_RESULT_BYTES
@@ -72,7 +76,11 @@ class CallResults:
         scope = Scope.of(self._preparation.steps[:depth])
         [self.finding] = Matcher(self._session, validity).find([self._origin], scope)
         for match in self.finding.matches:
-            if match.depth > beyond and (stored := self._item(match)):
+            if (
+                match.depth > beyond
+                and not self._hidden(match.item, match.tier)
+                and (stored := self._item(match))
+            ):
                 return stored
         return None
 
@@ -190,12 +198,26 @@ class CallResults:
         return piece
 
     def forget(self) -> bool:
-        preparation, forgotten = self._preparation, 0
-        operations = Scope.of(preparation.steps).operations
-        for tier in self._session.tiers.by_name.values():
-            if keys := [item.key for item in tier.lookup([self._origin], operations)[0]]:
-                forgotten += tier.writing(lambda cache: cache.remove(keys), 0)
-        return bool(forgotten + (preparation.table.forget([self._key]) if preparation.table else 0))
+        session, step, table = self._session, self._preparation.steps[-1], self._preparation.table
+        operations, removed = Scope.of(self._preparation.steps).operations, list[Item]()
+        for tier in session.tiers.by_name.values():
+            [found] = tier.lookup([self._origin], operations)
+            if items := [item for item in found if tier.writable and not self._hidden(item, tier.name)]:
+                removed += items
+                with suppress(UnavailableError):  # not through the tier, which a refusal would close
+                    tier.cache.remove([item.key for item in items])
+        forgotten = len(removed) + (table.forget([self._key]) if table else 0)
+        # An answer that is not kept may have been evicted, and live on in what was built from it.
+        if step.table and (forgotten or not step.options.keep):
+            session.forgetting.mark(step.table, self._key, removed)
+            session.forgetting.refresh(step.table)
+            if session.outbox and session.tiers.server and session.tiers.server.failure:
+                session.outbox.add_tables([marks_table(step.table)])
+        return bool(forgotten)
+
+    def _hidden(self, item: Item, tier: str) -> bool:
+        table = self._preparation.steps[-1].table
+        return bool(tier == SERVER and table and self._session.forgetting.hides(table, item))
 
 
 def _is_large(value: Any) -> bool:

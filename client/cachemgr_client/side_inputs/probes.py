@@ -22,6 +22,10 @@ ACCESS = "access"
 ENV = "env"  # a variable's value
 ENV_NAMES = "env-names"  # which variables there are
 CWD = "cwd"
+FORGOTTEN = "forgotten"  # the calls of a cached function that `forget` has removed
+
+forgotten: dict[str, list[str]] = {}
+"""By row table, its marks of `forget` as this process last read them from a cache."""
 
 PATH_KINDS = (
     frozenset({FILE, FILES, GLOB, LISTING, EXISTS, LINK, SIZE, STATUS, ACCESS}) | file_probes.PATH_KINDS
@@ -96,4 +100,5 @@ _PROBES: dict[str, Callable[[str], object]] = {
     ENV: lambda name: os.environ.get(name),
     ENV_NAMES: lambda _: sorted(os.environ),
     CWD: lambda _: os.getcwd(),
+    FORGOTTEN: forgotten.get,
 }

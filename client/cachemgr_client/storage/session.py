@@ -14,6 +14,7 @@ from cachemgr.manager import Manager
 from cachemgr.outbox import Outbox
 from cachemgr.run_record import RunRecord
 from cachemgr_client.settings import Settings
+from cachemgr_client.storage.forgetting import Forgetting
 from cachemgr_client.storage.hints import Hints
 from cachemgr_client.storage.notes import Notes
 from cachemgr_client.storage.policy import Policy
@@ -35,6 +36,7 @@ class Session:
         self.policy = Policy(settings, self.tiers)
         self.memo = open_memo(settings.dir) if self.policy.caches else None
         self.hints = Hints(self.memo)
+        self.forgetting = Forgetting(self.tiers, self.clock)
         self.outbox = Outbox(settings.dir, settings.server) if settings.server and self.tiers.server else None
         self._links = {
             name: ("link", name, name == "server" and settings.server) for name in self.tiers.by_name
@@ -103,11 +105,10 @@ class Session:
         return not item.foreign and (self.settings.allow_pickle or not Notes.of(item).pickled)
 
     def record(self, run: RunRecord) -> None:
-        """An error's message may quote a record or a secret, so it stays on this host."""
         own = replace(run, details={name: value for name, value in run.details.items() if name != "baseline"})
         self.tiers.local.tell(lambda cache: cache.record_runs([own]))
         if (server := self.tiers.server) and self.outbox:
-            shared = replace(run, error=run.error and replace(run.error, message=""))
+            shared = run.shareable()
             server.tell(lambda cache: cache.record_runs([shared]))
             if server.failure:
                 self.outbox.add_runs([shared])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cachemgr.item import SideInput
 from cachemgr_client.data.provenance import Provenance, earliest
 from cachemgr_client.graph.step import Step
-from cachemgr_client.side_inputs import SideInputState
+from cachemgr_client.side_inputs import SideInputState, probes
 from cachemgr_client.storage.session import Session
 
 
@@ -22,11 +22,18 @@ class Validity:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.world = SideInputState(session.memo)
+        self._refreshed: set[str] = set()
 
-    def to_side_inputs(self, side_inputs: Iterable[SideInput]) -> Objection | None:
+    def to_side_inputs(self, side_inputs: Sequence[SideInput]) -> Objection | None:
+        for side in side_inputs:
+            if side.kind == probes.FORGOTTEN and side.name not in self._refreshed:
+                self._session.forgetting.refresh(side.name)
+                self._refreshed.add(side.name)
         changed = self.world.first_changed(side_inputs)
         if changed is None:
             return None
+        if changed.kind == probes.FORGOTTEN:
+            return Objection("side-input-changed", "an answer of a cached function was forgotten")
         written = " was written by the step, and has changed or gone" * (changed.kind == "written")
         return Objection("side-input-changed", changed.name + written)
 

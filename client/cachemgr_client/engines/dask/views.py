@@ -17,6 +17,7 @@ from cachemgr_client.worker.errors import unpack_error
 
 # Faithful copies of a file differ in these.
 _INCIDENTAL = (probes.STATUS, probes.ACCESS)
+_UNSHARED = ("written", probes.FORGOTTEN)
 
 
 class DriversView:
@@ -42,7 +43,7 @@ class DriversView:
             )
 
     def first_changed(self, side_inputs: Iterable[SideInput]) -> str | None:
-        side = self._world.first_changed(side for side in side_inputs if side.kind != "written")
+        side = self._world.first_changed(side for side in side_inputs if side.kind not in _UNSHARED)
         return side.name if side else None
 
     def _differing(self, side_inputs: Iterable[SideInput]) -> str | None:

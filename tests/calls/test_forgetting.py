@@ -1,0 +1,58 @@
+"""A forgotten answer also leaves all that was built from it."""
+
+import os
+
+import pytest
+
+import cachemgr_client as cm
+from servers import TOKENS, WRITE, Server
+
+CALLERS = {
+    "step": lambda label: cm.from_items(list("abc")).map(label).collect,
+    "in a step": lambda label: cm.from_items(list("cab")).map(lambda t: label(t)).sort_by(str).collect,
+    "in a call": lambda label: cm.cached(lambda: [label(text) for text in "abc"]),
+    "in a job in a call": lambda label: cm.cached(lambda: cm.from_items(list("abc")).map(label).collect()),
+}
+
+
+def labeller(log, size=8):
+    @cm.cached(keep=True)
+    def label(text):
+        log.note(text)
+        return text + os.urandom(size).hex()
+
+    return label
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_what_used_a_forgotten_answer_pays_for_that_one_again(log, caller):
+    label = labeller(log)
+    run = CALLERS[caller](label)
+    before = run()
+    assert log.take() == {"a": 1, "b": 1, "c": 1}
+
+    for _ in range(2):
+        assert label.forget("b")
+        after = run()
+
+        assert after == [before[0], label("b"), before[2]] != before
+        assert run() == after
+        assert log.take() == {"b": 1}
+        before = after
+
+
+@pytest.mark.parametrize("size", [8, 200_000], ids=["row", "item"])
+def test_a_colleagues_copies_do_not_bring_an_answer_back(tmp_path, log, size):
+    label = labeller(log, size)
+    job = cm.from_items(list("abc")).map(lambda text: label(text)[:17])
+
+    with Server(tmp_path / "served", TOKENS) as server, cm.configure(server=server.url, token=WRITE):
+        before = job.collect()
+        with cm.configure(dir=tmp_path / "colleague"):
+            assert label.forget("b")
+        after = job.collect()
+        with cm.configure(dir=tmp_path / "colleague"):
+            assert job.collect() == after
+
+    assert [old == new for old, new in zip(before, after, strict=True)] == [True, False, True]
+    assert log.take() == {"a": 1, "b": 2, "c": 1}
