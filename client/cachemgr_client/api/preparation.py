@@ -4,6 +4,7 @@ import copy
 from functools import cached_property
 from typing import Any
 
+from cachemgr.item import Departure
 from cachemgr.run_record import Reason
 from cachemgr_client.api.shared_session import session_for
 from cachemgr_client.codec.rows import RowCodec
@@ -42,7 +43,7 @@ class Preparation:
             job, session, [("calls", job.name, *first), ("calls", job_name(script, ()), *first)]
         )
         self._row_codecs: dict[tuple[type, ...], RowCodec] = {}
-        self._called = self._checked = False
+        self._called = self._checked = self._asked_departure = False
         self._checks_the_world = any(each.check or each.files for step in steps for each in step.declared)
 
     def outdated(self) -> bool:
@@ -80,17 +81,11 @@ class Preparation:
         if rejected := causes.of_rejections(scope, [finding])[0]:
             return [rejected], 0.0
         # Asking is a good part of a quick call's time.
-        asks = (
-            self.last_seconds is None
-            or self.last_seconds > self.session.limits.costly_seconds
-            or table is None
-        )
-        if asks and (
-            departure := causes.departures(self.session, scope, [origin])[0] or (table and table.departure())
-        ):
-            return [causes.of_departure(departure, label)], departure.seconds * (
-                departure.reason == "evicted"
-            )
+        quick = self.last_seconds is not None and self.last_seconds <= self.session.limits.costly_seconds
+        departure = None if quick and table else causes.departures(self.session, scope, [origin])[0]
+        if departure := departure or self._rows_departure():
+            lost = departure.seconds * (departure.reason == "evicted")
+            return [causes.of_departure(departure, label)], lost
         if changes := [reason for step, reason in self.baseline.changes if step.id < depth]:
             return changes, 0.0
         if finding.matches:
@@ -98,6 +93,11 @@ class Preparation:
         if self.baseline.before or self._called:
             return [Reason("input-changed", label, f"the cache holds no item for {what}")], 0.0
         return [Reason("first-run", label, f"{label} has not run here before")], 0.0
+
+    def _rows_departure(self) -> Departure | None:
+        """It is the whole table's, so it explains one miss. Asking goes through the journal."""
+        asked, self._asked_departure = self._asked_departure, True
+        return None if asked or self.table is None else self.table.departure()
 
     def remember(self) -> None:
         if not self._called:
