@@ -9,6 +9,11 @@ from logs import LINES, SLOW_JOB, top_errors, with_log_job
 from projects import finish, read_marks
 from servers import wait_until
 
+IN_WORKERS = """import cachemgr_client as cm
+from cachemgr_client.limits import Limits
+cm.configure(limits=Limits(always_pools=True))
+"""
+
 
 def is_alive(process):
     try:
@@ -54,6 +59,7 @@ def test_a_task_that_always_kills_its_worker_is_given_up(project):
         project, SLOW_JOB.replace("path, status, _ =", "'fatal' in line and os._exit(1); path, status, _ =")
     )
     project.append("access.log", "/fatal 500 0\n")
+    project.edit("job.py", "import cachemgr_client as cm\n", IN_WORKERS)
 
     failed = project.run(workers=2, status=1)
 
@@ -96,6 +102,7 @@ def test_an_error_does_not_wait_for_another_workers_slow_batch(project):
 
         cm.read_text("*.txt").map(work).collect()
     """)
+    project.edit("job.py", "import cachemgr_client as cm\n", IN_WORKERS)
 
     failed = project.run(status=1, workers=2)
 

@@ -155,3 +155,22 @@ def test_effects_that_no_call_could_have_recorded_are_refused(effects):
         apply_effects(effects)
 
     assert random.getstate() == before
+
+
+def test_another_threads_draws_never_pass_for_a_steps(project):
+    project.write_job("""
+        import random, sys, threading, time
+
+        def draw():
+            while True:
+                random.uniform(0, random.choice([1, 2, 3]))
+                time.sleep(0.0002)
+
+        sys.setswitchinterval(1e-5)
+        threading.Thread(target=draw, daemon=True).start()
+        show([cm.from_items(range(n, n + 40)).map(repr).collect()[0] for n in range(60)])
+    """)
+
+    run = project.run()
+
+    assert (run.result, run.warnings) == (list(map(str, range(60))), [])

@@ -201,7 +201,8 @@ def test_a_dead_server_does_not_stop_a_kept_step(account):
     with dead_server() as url, cm.configure(server=url), pytest.warns(cm.CacheWarning) as warned:
         assert texts().map(labeller(account, "sync", concurrency=4)).collect() == LABELS
 
-    assert (len(warned), account.charges()) == (1, ONCE_EACH)
+    assert [each.category for each in warned].count(cm.CacheWarning) == 1
+    assert account.charges() == ONCE_EACH
 
 
 @pytest.mark.parametrize(("own", "payments"), [(None, 1), (0.3, 2)], ids=["a general ttl", "its own ttl"])

@@ -158,7 +158,8 @@ class Dispatcher:
     def _pool_pays(self, busy_seconds: float) -> bool:
         """`busy_seconds` is how long the driver's own task has taken so far."""
         engine, first = self.engine, self._away[0]
-        if engine.remote or self.context.session.limits.always_pools:
+        # What has killed a worker would kill the driver.
+        if engine.remote or self._losses or self.context.session.limits.always_pools:
             return True
         seconds = sum(group.correction * each for group, each in self._away_seconds.items())
         tasks = len(self._away) + bool(busy_seconds)

@@ -73,11 +73,18 @@ def seed(name: str, original: Any, /, *args: Any, **keywords: Any) -> Any:
 
 def draw(original: Any, /, *args: Any) -> Any:
     """A generator that has moved does not say who drew: the step, a library's retry, or another thread."""
+    _note_drawer()
+    try:
+        return original(*args)
+    finally:  # a step may have begun in another thread meanwhile
+        _note_drawer()
+
+
+def _note_drawer() -> None:
     if undecided := [notes for notes in entered if True not in notes.drawers]:
-        drawing = () if _is_incidental(sys._getframe(2)) else listening()
+        drawing = () if _is_incidental(sys._getframe(3)) else listening()
         for notes in undecided:
             notes.drawers.add(notes in drawing)
-    return original(*args)
 
 
 def _is_incidental(caller: FrameType) -> bool:

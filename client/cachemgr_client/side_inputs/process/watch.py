@@ -46,13 +46,14 @@ class ProcessWatch:
         swaps.enter()
         if not self._draws_visibly:
             draw_swaps.enter()
+        # The states are read while the taps listen, or a draw by another thread would pass for the step's.
+        entered.append(notes)
         notes.states = {name: state for name, shared in SHARED.items() if (state := shared.state())}
         if self._first is None:
             self._first = notes.states
             for name in (*self._facts.may_set, *self._facts.settings_used):
                 notes.remember(name)
         enclosing = nested.get()
-        entered.append(notes)
         if len(entered) > len(enclosing) + 1:
             for each in tuple(entered):
                 each.crowded |= each not in enclosing
@@ -61,6 +62,7 @@ class ProcessWatch:
 
     def __exit__(self, *error: object) -> None:
         notes = self._notes
+        afters = {name: SHARED[name].state() or before for name, before in notes.states.items()}
         entered.remove(notes)
         nested.set(tuple([each for each in nested.get() if each is not notes]))
         swaps.leave()
@@ -69,7 +71,7 @@ class ProcessWatch:
         excused = "random" if notes.drawers == {False} and not self._draws_visibly else None
         notes.drawers.clear()
         for name, before in notes.states.items():
-            after = SHARED[name].state() or before
+            after = afters[name]
             if name == excused and name not in notes.seeded:
                 continue
             if after != before or name in notes.seeded or name in self._unseen:
