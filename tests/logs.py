@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-JOB = """
+_STEPS = """
     def parse(line):
         mark("parse")
         path, status, _ = line.split()
@@ -26,7 +26,11 @@ JOB = """
     )
     show(errors.collect())
 """
-SLOW_JOB = JOB.replace('mark("parse")', 'mark("parse"); __import__("time").sleep(0.001)')
+# On a busy machine a mark can wait for its pipe, and a cheap step would then be stored record by record.
+JOB = (
+    "\n    from cachemgr_client.limits import Limits; cm.configure(limits=Limits(costly_seconds=1))" + _STEPS
+)
+SLOW_JOB = _STEPS.replace('mark("parse")', 'mark("parse"); __import__("time").sleep(0.001)')
 LINES = 2000
 """About 50 splits."""
 

@@ -75,7 +75,7 @@ def test_the_check_of_a_function_that_an_operation_calls(lines):
 def test_contradictory_options(lines):
     with pytest.raises(cm.InputError, match="keep=True contradicts store=False"):
         lines.map(cm.op(seen, keep=True, store=False)).collect()
-    with pytest.raises(cm.InputError, match="a versioned name must be unique"):
+    with pytest.raises(cm.InputError, match="this name and version, which must be unique"):
         lines.map(cm.op(seen, name="x", version=1)).map(cm.op(lambda a: a, name="x", version=1)).collect()
 
 
