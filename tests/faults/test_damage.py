@@ -32,6 +32,7 @@ def is_sound(project):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.slow(after=2)
 def test_damaged_items_are_computed_again(log_job, cache_dir, damage):
     # On a busy machine the step could pass for costly, and leave a pack of rows that no later run reads.
     log_job.edit("job.py", ".map(parse)", ".map(cm.op(parse, per_record=False))")
@@ -61,6 +62,7 @@ def test_items_that_swapped_files_are_not_mistaken_for_each_other(log_job, cache
 @pytest.mark.parametrize(
     "garbage", [None, b"", b"not a database" * 1000], ids=["deleted", "empty", "garbage"]
 )
+@pytest.mark.slow(after=2)
 def test_a_lost_index_is_rebuilt_from_the_items(log_job, cache_dir, garbage):
     log_job.run()
     for path in [*cache_dir.rglob("index.sqlite*"), *cache_dir.rglob("memo.sqlite*")]:

@@ -146,6 +146,7 @@ def test_a_call_that_hangs_is_given_up_and_retried(account, flavour):
     assert cm.last_report().seconds < 60
 
 
+@pytest.mark.slow(after=1)
 def test_a_call_that_hangs_fails_the_run_and_does_not_keep_the_process_alive(project, account, flavour):
     env = write_paid_job(project, account, flavour, "concurrency=4, timeout='3s'")
     account.behave(faults={"text 3": ["hang"]})

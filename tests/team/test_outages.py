@@ -61,6 +61,7 @@ def test_a_silent_server_is_waited_for_once(log_job):
 
 @pytest.mark.parametrize("victim", ["server", "redis"])
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "freezes"])
+@pytest.mark.slow(after=3)
 def test_a_server_that_fails_during_a_run_costs_one_warning(slow_job, tmp_path, victim, fault):
     with Redis(tmp_path / "redis") as redis:
         with Server(tmp_path / "served", redis=redis.url, store=tmp_path / "store") as server:
