@@ -22,5 +22,5 @@ def test_a_notebook_shows_a_bar_without_widgets_and_clears_it(slow_job):
     printed = "".join(output.get("text", "") for output in notebook.cells[0].outputs)
     assert repr(top_errors(slow_job)) in printed
     assert "Warning" not in printed
-    assert any("█" in line and "splits, about" in line for line in client.lines)
+    assert any("█" in line and "parse: " in line and ", about" in line for line in client.lines)
     assert client.lines[-1] == ""
