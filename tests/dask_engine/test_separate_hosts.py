@@ -48,6 +48,7 @@ def test_workers_compute_and_then_reuse_from_their_own_disks(cluster, job, cache
 
     # Last, since it costs a worker: one is killed while tasks are bound to its disk.
     job.edit("job.py", 'mark("failed")', 'mark("slow"); __import__("time").sleep(0.001)')
+    job.edit("job.py", ".filter(failed)", ".filter(cm.op(failed, per_record=False))")  # few records differ
     running = job.start(**cluster.settings)
     wait_until(lambda: cluster.calls("slow", "a") > LINES / 20)
     cluster.workers[0].kill()
