@@ -189,3 +189,46 @@ def test_the_progress_bar_counts_a_costly_steps_records(project, account):
     assert "7 reused" in shown
     assert "2 failed" in shown
     assert "left" in shown
+
+
+def test_each_run_has_the_max_calls_of_a_cached_function_afresh(account, flavour):
+    job = texts().map(cm.cached(asker(account, flavour), keep=True, max_calls=15))
+
+    for paid in (15, 30):
+        with pytest.raises(cm.CacheError, match="run again"):
+            job.collect()
+        assert account.charges().total() == paid
+
+    assert (job.collect(), account.charges()) == (LABELS, ONCE_EACH)
+
+
+def test_outside_a_job_max_calls_is_for_the_process(account):
+    label = cm.cached(asker(account, "sync"), keep=True, max_calls=2)
+
+    with pytest.raises(cm.CacheError, match="max_calls=2 in this process"):
+        list(map(label, TEXTS))
+
+    assert (list(map(label, TEXTS[:2])), account.charges().total()) == (LABELS[:2], 2)
+
+
+def test_an_async_step_can_run_a_job_with_an_async_step(project):
+    project.write_job("""
+        async def inner(number):
+            mark("inner")
+            return number * 2
+
+        @cm.op(concurrency=2)
+        def middle(number):
+            return cm.from_items([number]).map(inner).collect()[0]
+
+        async def outer(number):
+            numbers = cm.from_items([number])
+            return numbers.map(inner).collect() + numbers.map(lambda n: n + 10).map(middle).collect()
+
+        show(cm.from_items([1, 2]).map(outer).collect())
+    """)
+
+    first, second = project.run(), project.run()
+
+    assert first.result == second.result == [[2, 22], [4, 24]]
+    assert (first.calls, second.calls) == ({"inner": 4}, {})

@@ -13,7 +13,7 @@ from cachemgr_client.api.call import Call
 from cachemgr_client.api.call_results import CallResults
 from cachemgr_client.api.caller import Caller, by_value
 from cachemgr_client.api.preparation import Preparation
-from cachemgr_client.declared import Declared, OpKeywords, OpOptions, parse_options
+from cachemgr_client.declared import Declared, OpKeywords, OpOptions, call_in_run, parse_options
 from cachemgr_client.fingerprint.tokens import SCALARS, seal
 from cachemgr_client.graph.kinds import CACHED
 from cachemgr_client.side_inputs import unobserved
@@ -68,6 +68,7 @@ class Cached(Caller):
     def __init__(self, function: Callable[..., Any], options: OpOptions) -> None:
         super().__init__(function, options, [(CACHED, Declared(function, options))])
         self._parameters: tuple[Preparation, Parameters] | None = None
+        self._pacings: dict[bool, Any] = {}
 
         def carrier() -> Callable[..., Any]:
             return function
@@ -84,21 +85,30 @@ class Cached(Caller):
             call.claim(wait=True)
             for step in call.remaining:
                 call.begin_work(_naming(call.inputs))
-                pacing = self._pacing(step.label) if self.options.paces else None
+                paced = self._paced(step.label, args, kwargs) if self.options.paces else None
                 with call.running(step):
-                    if pacing:
-                        value = pacing.call(functools.partial(self.function, *args, **kwargs))
+                    if paced:
+                        value = paced[0].call(paced[1])
                     else:
                         value = self.function(*args, **kwargs)
                 call.produced(step, value)
             return call.value
 
-    def _pacing(self, label: str) -> Any:
-        """Its limits hold for all its calls in this process."""
+    def _paced(
+        self, label: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, Callable[[], Any]]:
+        """A `Pacing`, and what to give it. Limits count for the running job, or else for this process."""
+        options, attempt = self.options, functools.partial(self.function, *args, **kwargs)
+        if in_run := call_in_run.get():
+            options = OpOptions(concurrency=options.concurrency)
+            attempt = functools.partial(in_run, self, args, kwargs)
         with unobserved():
             from cachemgr_client.worker.pacing import Pacing
 
-            return vars(self).get("_paced") or vars(self).setdefault("_paced", Pacing(label, self.options))
+            known = self._pacings
+            return known.get(bool(in_run)) or known.setdefault(
+                bool(in_run), Pacing(label, options, in_run=False)
+            ), attempt
 
     def forget(self, /, *args: Any, **kwargs: Any) -> bool:
         """Remove the result of this one call, here and on the server. Returns whether there was one.
@@ -167,10 +177,9 @@ class CachedCoroutine(Cached):
                 await asyncio.sleep(_POLL_SECONDS)
             for step in call.remaining:
                 call.begin_work(_naming(call.inputs))
-                pacing = self._pacing(step.label) if self.options.paces else None
-                attempt = functools.partial(self.function, *args, **kwargs)
+                paced = self._paced(step.label, args, kwargs) if self.options.paces else None
                 with call.running(step, in_task=True):
-                    value = await (pacing.call_async(attempt) if pacing else attempt())
+                    value = await (paced[0].call_async(paced[1]) if paced else self.function(*args, **kwargs))
                 call.produced(step, value)
             return call.value
 

@@ -31,7 +31,8 @@ _jitter = random.Random()
 class Pacing:
     """Shared by all the calls that its limits hold for. Each try counts as a call."""
 
-    def __init__(self, label: str, options: OpOptions) -> None:
+    def __init__(self, label: str, options: OpOptions, *, in_run: bool = True) -> None:
+        self._in_run = in_run
         self._label = label
         self._options = options
         self._lock = threading.Lock()
@@ -91,6 +92,11 @@ class Pacing:
             if self.stopped.is_set():
                 raise StoppedError
             if (most := self._options.max_calls) is not None and self._calls >= most:
+                if not self._in_run:
+                    raise CacheError(
+                        f"{self._label} has made its max_calls={most:,} in this process and needs more. What"
+                        " it paid for is stored: start the program again, or raise max_calls"
+                    )
                 raise CacheError(
                     f"{self._label} has made its max_calls={most:,} and needs more, so the run stops. What it"
                     " paid for is stored: run again, or raise max_calls"
