@@ -4,10 +4,11 @@ import asyncio
 import contextvars
 import os
 import threading
+from collections.abc import Coroutine
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from cachemgr_client.data.answers import Filled
 from cachemgr_client.declared import OpOptions
@@ -16,6 +17,8 @@ from cachemgr_client.worker.calls import Calls
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.pacing import settle
 from cachemgr_client.worker.pacings import Pacings
+
+T = TypeVar("T")
 
 
 class _EventLoop:
@@ -28,8 +31,16 @@ class _EventLoop:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._users = 0
+        self.inner: _EventLoop | None = None
 
-    def acquire(self) -> asyncio.AbstractEventLoop:
+    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        """Between `acquire` and `release`."""
+        assert self._loop
+        context = contextvars.copy_context()
+        context.run(_enclosing.set, self)
+        return context.run(asyncio.run_coroutine_threadsafe, coroutine, self._loop)
+
+    def acquire(self) -> Self:
         with self._lock:
             self._loop = self._loop or asyncio.new_event_loop()
             self._users += 1
@@ -38,7 +49,7 @@ class _EventLoop:
                     target=self._loop.run_forever, name="cachemgr-calls", daemon=True
                 )
                 self._thread.start()
-            return self._loop
+            return self
 
     def release(self) -> None:
         with self._lock:
@@ -50,9 +61,18 @@ class _EventLoop:
                     self._loop = None
 
 
-event_loop = _EventLoop()
+_outermost = _EventLoop()
+_enclosing = contextvars.ContextVar[_EventLoop | None]("cachemgr_loop", default=None)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=event_loop.__init__)  # type: ignore[misc]
+    os.register_at_fork(after_in_child=_outermost.__init__)  # type: ignore[misc]
+
+
+def event_loop() -> _EventLoop:
+    """A job inside an async step blocks that step's loop, so it has another."""
+    if (outer := _enclosing.get()) is None:
+        return _outermost
+    outer.inner = outer.inner or _EventLoop()
+    return outer.inner
 
 
 class ConcurrentCalls:
@@ -64,14 +84,14 @@ class ConcurrentCalls:
         # A cached function paces its own calls, so that its hits use none of its rate.
         options = OpOptions() if hasattr(step.function, "forget") else step.options
         self.pacing = pacings.of(step.function, step.label, options)
-        self._loop = event_loop.acquire() if step.is_async else None
+        self._loop = event_loop().acquire() if step.is_async else None
         self._threads: list[threading.Thread] = []
         self._jobs = SimpleQueue[Any]()
         self._running: set[Future[Filled]] = set()
 
     def submit(self, group: list[Any]) -> Future[Filled]:
         if self._loop:
-            future = asyncio.run_coroutine_threadsafe(self._call_async(group), self._loop)
+            future = self._loop.submit(self._call_async(group))
         else:
             future = Future()
             self._jobs.put(
@@ -137,8 +157,8 @@ class ConcurrentCalls:
         if self._loop:
             for future in abandoned:
                 future.cancel()
-            self._loop = None
-            event_loop.release()
+            loop, self._loop = self._loop, None
+            loop.release()
         for _ in self._threads:
             self._jobs.put(None)
         # A live thread would keep the next run from forking.

@@ -1,6 +1,5 @@
 """Time steps on a little of a few leaves, in a worker, and store only what is paid for."""
 
-import asyncio
 import math
 import random
 from contextlib import suppress
@@ -72,10 +71,11 @@ def apply_once(context: WorkerContext, step: Step, records: list[Any]) -> list[A
 def _awaited(coroutine: Any) -> Any:
     from cachemgr_client.worker.concurrency import event_loop
 
+    loop = event_loop().acquire()
     try:
-        return asyncio.run_coroutine_threadsafe(coroutine, event_loop.acquire()).result()
+        return loop.submit(coroutine).result()
     finally:
-        event_loop.release()
+        loop.release()
 
 
 class _Sampler:
