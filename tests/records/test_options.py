@@ -198,3 +198,12 @@ def test_one_function_under_different_operations_gives_each_its_own_answer():
 def test_a_bad_value_is_refused_with_its_options_name(options):
     with pytest.raises(cm.InputError, match=f"^(?!unknown option).*{next(iter(options))}"):
         cm.op(len, **options)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("around", [lambda words: words, lambda words: ("key", {"words": words})])
+def test_a_generator_is_not_given_to_two_steps(around, workers):
+    words = cm.from_items(["a b"]).map(lambda text: around(word for word in text.split()))
+
+    with cm.configure(workers=workers), pytest.raises(cm.InputError, match="generator.*Return a list"):
+        cm.run(words.map(bool), words.map(type).map(str))

@@ -3,10 +3,13 @@
 import copy
 import datetime
 import decimal
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from itertools import chain
 from typing import Any
 
+from cachemgr.errors import InputError
 from cachemgr_client.operators.context import Tools
 
 _IMMUTABLE = frozenset(
@@ -36,10 +39,30 @@ def copied(batch: list[Any], tools: Tools, *, own_records: bool = False) -> list
     if not (piece.live or piece.pickled):
         return list(chain.from_iterable(piece.batches(tools.codec)))
     # One by one, so that no two share an object.
-    return [_deep_copy(record) for record in batch]
+    return [_deep_copy(record, own_records) for record in batch]
 
 
-def _deep_copy(record: Any) -> Any:
+def _deep_copy(record: Any, may_share: bool) -> Any:
     with suppress(Exception):
         return copy.deepcopy(record)
+    if not may_share and (kind := _iterator_in(record)):
+        raise InputError(
+            f"a record that two steps take is or holds a {kind}, which only one of them could read."
+            " Return a list instead"
+        )
     return record
+
+
+def _iterator_in(record: Any) -> str | None:
+    pending, seen = [record], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Iterator):
+            return type(value).__name__
+        if id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, list | tuple | dict):
+                pending += value.values() if isinstance(value, dict) else value
+            elif is_dataclass(value):
+                pending += [getattr(value, field.name, None) for field in fields(value)]
+    return None
