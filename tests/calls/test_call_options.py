@@ -176,3 +176,9 @@ def test_history_has_one_run_for_a_processs_calls_and_few_writes(project, cache)
     assert json.loads(project.cachemgr("savings", "--json").stdout)["saved_seconds"] == pytest.approx(
         run.saved_seconds, abs=0.1
     )
+
+
+@pytest.mark.parametrize("option", [{"retries": 3}, {"rate": "5/s"}, {"max_calls": 0}, {"batch": 8}])
+def test_wrap_refuses_options_that_it_would_not_follow(option):
+    with pytest.raises(cm.InputError, match=r"sorted cannot have options.*cm\.cached"):
+        cm.wrap(cm.op(sorted, **option))

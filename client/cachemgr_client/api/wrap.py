@@ -14,9 +14,10 @@ from cachemgr_client.api.call import Call
 from cachemgr_client.api.call_results import Drained
 from cachemgr_client.api.caller import Caller, by_value, carried
 from cachemgr_client.api.partitions import Source, held, source_of
-from cachemgr_client.declared import Declared, OpOptions
+from cachemgr_client.declared import Declared, OpOptions, own_options
 from cachemgr_client.fingerprint.kinds import kind_of
 from cachemgr_client.graph.kinds import WRAP
+from cachemgr_client.graph.step import function_name
 from cachemgr_client.settings import block_settings
 from cachemgr_client.worker.errors import blame
 
@@ -81,4 +82,11 @@ def wrap(*steps: Function) -> Worker:
         function = step.function if isinstance(step, Declared) else parameters.function("wrap", step)
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             raise InputError(f"the steps of wrap cannot be async, as {step!r} is. Use cm.cached")
+        options = own_options(step)
+        # A cached function paces its own calls.
+        if (options.paces and not hasattr(step, "forget")) or options.batch or options.per_record:
+            raise InputError(
+                f"a step of wrap is called once for all its records, so {function_name(step) or 'it'} cannot"
+                " have options for single calls. Put them on a cm.cached function that it calls"
+            )
     return Worker(steps)
