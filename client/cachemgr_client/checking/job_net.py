@@ -9,7 +9,7 @@ from cachemgr_estimator.petri.reachability import analyze_net
 
 WORKERS = ("A", "B")
 # Each stage multiplies the markings by about ten, and adds nothing to the protocol.
-MAX_STAGES = 3
+MAX_STAGES = 2
 _STAGE_COLUMNS, _CHECK_COLUMNS, _ROWS = 13, 6, 9
 
 
