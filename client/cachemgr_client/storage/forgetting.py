@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 
 from cachemgr.item import Item, SideInput
-from cachemgr.rows.row import KEY_BYTES, Row, Terms
+from cachemgr.rows.row import KEY_BYTES, FoundRow, Row, Terms
 from cachemgr_client.limits import Clock
 from cachemgr_client.side_inputs import probes
 from cachemgr_client.storage.tiers import Tier, Tiers
@@ -59,7 +59,9 @@ class Forgetting:
         """This host's copy of what a colleague forgot would bring it back, in all that is built from it."""
         local = self._tiers.local
         keys = [bytes.fromhex(mark.side_inputs[0].name) for mark in marks]
-        copies = local.reading(lambda cache: cache.find_rows(table, keys, _MOST_BYTES), [])
+        copies: list[Sequence[FoundRow]] = local.reading(
+            lambda cache: cache.find_rows(table, keys, _MOST_BYTES), []
+        )
         held = [key for key, variants in zip(keys, copies, strict=False) if variants]
         items = [key for mark in marks for key in re.findall(r"(\w+)@", mark.value.decode(errors="replace"))]
         local.tell(lambda cache: (cache.forget_rows(table, held), cache.remove(items)))
@@ -71,7 +73,9 @@ def _version(item: Item) -> bytes:
 
 
 def _marks(tier: Tier, table: str) -> dict[SideInput, Row]:
-    found = tier.reading(lambda cache: cache.find_rows(marks_table(table), [_KEY], _MOST_BYTES), [])
+    found: list[Sequence[FoundRow]] = tier.reading(
+        lambda cache: cache.find_rows(marks_table(table), [_KEY], _MOST_BYTES), []
+    )
     return {
         row.side_inputs[0]: Row(_KEY, row.value, 0.0, row.side_inputs)
         for variants in found

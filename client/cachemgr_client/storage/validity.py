@@ -24,7 +24,8 @@ class Validity:
         self.world = SideInputState(session.memo)
         self._refreshed: set[str] = set()
 
-    def to_side_inputs(self, side_inputs: Sequence[SideInput]) -> Objection | None:
+    def to_side_inputs(self, side_inputs: Iterable[SideInput]) -> Objection | None:
+        side_inputs = tuple(side_inputs)
         for side in side_inputs:
             if side.kind == probes.FORGOTTEN and side.name not in self._refreshed:
                 self._session.forgetting.refresh(side.name)
