@@ -205,5 +205,5 @@ def test_a_bad_value_is_refused_with_its_options_name(options):
 def test_a_generator_is_not_given_to_two_steps(around, workers):
     words = cm.from_items(["a b"]).map(lambda text: around(word for word in text.split()))
 
-    with cm.configure(workers=workers), pytest.raises(cm.InputError, match="generator.*Return a list"):
+    with cm.configure(workers=workers), pytest.raises(cm.InputError, match=r"generator.*Return a list"):
         cm.run(words.map(bool), words.map(type).map(str))

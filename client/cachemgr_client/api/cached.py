@@ -87,10 +87,7 @@ class Cached(Caller):
                 call.begin_work(_naming(call.inputs))
                 paced = self._paced(step.label, args, kwargs) if self.options.paces else None
                 with call.running(step):
-                    if paced:
-                        value = paced[0].call(paced[1])
-                    else:
-                        value = self.function(*args, **kwargs)
+                    value = paced[0].call(paced[1]) if paced else self.function(*args, **kwargs)
                 call.produced(step, value)
             return call.value
 
