@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack
 
 from cachemgr.errors import InputError
 from cachemgr_client.cores import usable_cores
@@ -17,6 +17,21 @@ from cachemgr_estimator.units import parse_duration, parse_size
 
 POLICIES = ("auto", "always", "refresh", "off")
 _UNSET = object()
+
+
+class SettingKeywords(TypedDict, total=False):
+    dir: str | os.PathLike[str] | None
+    server: str | None
+    token: str | None
+    job: str | None
+    workers: int | None
+    engine: Any
+    policy: Literal["auto", "always", "refresh", "off"] | None
+    max_size: int | str | None
+    ttl: float | str | None
+    strict: bool | None
+    allow_pickle: bool | None
+    progress: bool | None
 
 
 @dataclass(frozen=True)
@@ -138,16 +153,17 @@ class Configured:
         self._block.__exit__(None, None, None)
 
 
-def configure(**settings: Any) -> Configured:
+def configure(**settings: Unpack[SettingKeywords]) -> Configured:
     """Change settings for good, or for a `with` block. None means the built-in default.
 
     The settings are dir, server, token, job, workers, engine, policy, max_size, ttl, strict,
     allow_pickle and progress. Each is also read from a variable CACHEMGR_<NAME>.
     """
-    for_tests = {name: settings.pop(name) for name in ("limits", "clock") if name in settings}
-    if unknown := [name for name in settings if name not in _PARSERS]:
+    given: dict[str, Any] = dict(settings)
+    for_tests = {name: given.pop(name) for name in ("limits", "clock") if name in given}
+    if unknown := [name for name in given if name not in _PARSERS]:
         raise InputError(f"unknown setting {unknown[0]!r}: the settings are {', '.join(_PARSERS)}")
-    changes = {name: _parse(name, value, name) for name, value in settings.items()} | for_tests
+    changes = {name: _parse(name, value, name) for name, value in given.items()} | for_tests
     return Configured(changes, for_good=not _opens_a_block(sys._getframe(1)))
 
 

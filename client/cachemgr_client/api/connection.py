@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 from cachemgr.description import Description, Operation
 from cachemgr.digests import digest_bytes
 from cachemgr.errors import CacheWarning, InputError, MissingItemError
 from cachemgr.item import Item
 from cachemgr.matching import match_kind, remaining_operations
-from cachemgr_client.settings import Settings, configure, current_settings
+from cachemgr_client.settings import SettingKeywords, Settings, configure, current_settings
 from cachemgr_client.storage.tiers import Tier, Tiers
 from cachemgr_estimator.figures import in_seconds, not_negative
 
@@ -135,7 +135,7 @@ def _check(description: object) -> None:
         raise InputError(f"expected a Description(origin, operations), not {type(description).__name__}")
 
 
-def connect(**settings: Any) -> Connection:
+def connect(**settings: Unpack[SettingKeywords]) -> Connection:
     """The cache under the current settings, and any given here as to `configure`.
 
     cache = cm.connect()

@@ -27,6 +27,8 @@ PathName = str | os.PathLike[str]
 OnError = Literal["raise", "skip"]
 How = Literal["inner", "left", "outer", "semi", "anti"]
 Row = dict[Any, Any]
+Batched = Callable[[list[T]], Iterable[U] | Awaitable[Iterable[U]]]
+"""A function under `batch=`."""
 
 
 class Write(NamedTuple):
@@ -62,9 +64,7 @@ class Dataset(Generic[T]):
     @overload
     def map(self, function: Callable[[T], U], *, on_error: OnError = "raise") -> "Dataset[U]": ...
     @overload
-    def map(
-        self, function: Callable[[list[T]], Iterable[U]], *, on_error: OnError = "raise"
-    ) -> "Dataset[U]": ...
+    def map(self, function: Batched[T, U], *, on_error: OnError = "raise") -> "Dataset[U]": ...
     def map(self, function: Callable[..., Any], *, on_error: OnError = "raise") -> "Dataset[Any]":
         """`function(record)` for each record: `lines.map(str.lower)`.
 
@@ -72,19 +72,37 @@ class Dataset(Generic[T]):
         """
         return self._then(kinds.MAP, function, **parameters.on_error(on_error))
 
+    @overload
     def flat_map(
         self, function: Callable[[T], Iterable[U] | Awaitable[Iterable[U]]], *, on_error: OnError = "raise"
-    ) -> "Dataset[U]":
+    ) -> "Dataset[U]": ...
+    @overload
+    def flat_map(self, function: Batched[T, Iterable[U]], *, on_error: OnError = "raise") -> "Dataset[U]": ...
+    def flat_map(self, function: Callable[..., Any], *, on_error: OnError = "raise") -> "Dataset[Any]":
         """The records that `function(record)` yields, for each record: `lines.flat_map(str.split)`."""
         return self._then(kinds.FLAT_MAP, function, **parameters.on_error(on_error))
 
-    def filter(self, function: Callable[[T], object], *, on_error: OnError = "raise") -> "Dataset[T]":
+    @overload
+    def filter(self, function: Callable[[T], object], *, on_error: OnError = "raise") -> "Dataset[T]": ...
+    @overload
+    def filter(self, function: Batched[T, object], *, on_error: OnError = "raise") -> "Dataset[T]": ...
+    def filter(self, function: Callable[..., Any], *, on_error: OnError = "raise") -> "Dataset[Any]":
         """The records for which `function(record)` is true: `words.filter(str.isalpha)`."""
         return self._then(kinds.FILTER, function, **parameters.on_error(on_error))
 
+    @overload
+    def map_values(
+        self: "Dataset[tuple[K, V]]", function: Callable[[V], Awaitable[U]], *, on_error: OnError = "raise"
+    ) -> "Dataset[tuple[K, U]]": ...
+    @overload
     def map_values(
         self: "Dataset[tuple[K, V]]", function: Callable[[V], U], *, on_error: OnError = "raise"
-    ) -> "Dataset[tuple[K, U]]":
+    ) -> "Dataset[tuple[K, U]]": ...
+    @overload
+    def map_values(
+        self: "Dataset[tuple[K, V]]", function: Batched[V, U], *, on_error: OnError = "raise"
+    ) -> "Dataset[tuple[K, U]]": ...
+    def map_values(self, function: Callable[..., Any], *, on_error: OnError = "raise") -> "Dataset[Any]":
         """`(key, function(value))` for each pair: `pairs.group_by_key().map_values(len)`."""
         return self._then(kinds.MAP_VALUES, function, **parameters.on_error(on_error))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachemgr.errors import InputError
-from cachemgr_client.api.dataset import Dataset
+from cachemgr_client.api.dataset import Dataset, OnError
 from cachemgr_client.sources import DEFAULT_SPLIT_SIZE, FilesSource, Paths, TextSource
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def read_jsonl(
     paths: Paths,
     *,
     encoding: str = "utf-8",
-    on_error: str = "raise",
+    on_error: OnError = "raise",
     split_size: int | str = DEFAULT_SPLIT_SIZE,
 ) -> Dataset[Any]:
     """A record for each line of JSON. `on_error="skip"` skips bad lines, and reports their count.
