@@ -11,6 +11,7 @@ from cachemgr_client.codec.errors import Unreadable, Unsendable
 from cachemgr_client.codec.exact import exceptions
 from cachemgr_client.codec.exact.reductions import PROTOCOL, reducer_for
 from cachemgr_client.codec.nodes import Traits
+from cachemgr_client.fingerprint.kinds import registered_reducer
 
 
 def job_class(name: str) -> type:
@@ -77,10 +78,11 @@ def _pickler() -> Any:
             kind: type = type(value)
             if reduced is not NotImplemented:
                 return reduced
-            if issubclass(kind, BaseException) and kind not in self.dispatch_table:
+            if issubclass(kind, BaseException) and not registered_reducer(kind):
                 return _reduce_exception(value)
             # cloudpickle would turn a memoryview into bytes. Its other entries, and the user's, stand.
-            if (reducer := reducer_for(kind)) and (kind is memoryview or kind not in self.dispatch_table):
+            overruled = kind in (memoryview, types.TracebackType)  # tblib's entry for tracebacks recurses
+            if (reducer := reducer_for(kind)) and (overruled or kind not in self.dispatch_table):
                 return reducer(value)
             return NotImplemented
 

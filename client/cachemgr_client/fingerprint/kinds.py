@@ -152,7 +152,7 @@ def _kind_of(identity: int, cls: type) -> Kind:
     if base := next((base for base in _CONTAINERS if issubclass(cls, base)), None):
         if all(other.__module__ in ("builtins", "collections") for other in custom):
             return kind._replace(name="instance", base=base)
-    elif not custom and _has_no_native_state(cls, len(slots)) and cls not in copyreg.dispatch_table:
+    elif not custom and _has_no_native_state(cls, len(slots)) and not registered_reducer(cls):
         return kind._replace(name="instance")
     # A pickle carries nothing of what another library's subclass adds.
     return kind._replace(packages=frozenset(map(package_of, custom)) or kind.packages)
@@ -174,9 +174,15 @@ def _has_no_native_state(cls: type, slots: int) -> bool:
     return not cls.__itemsize__ and cls.__basicsize__ <= object.__basicsize__ + pointers * _POINTER
 
 
+def registered_reducer(cls: type) -> Callable[[Any], Any] | None:
+    """From `copyreg`. Those of tblib do not count: importing Dask registers one for every exception."""
+    reducer: Callable[[Any], Any] | None = copyreg.dispatch_table.get(cls)
+    return None if getattr(reducer, "__module__", None) == "tblib.pickling_support" else reducer
+
+
 def reduce_value(value: object) -> Any:
     """What pickle would store for it."""
-    reducer: Callable[[Any], Any] | None = copyreg.dispatch_table.get(type(value))
+    reducer = registered_reducer(type(value))
     return reducer(value) if reducer else value.__reduce_ex__(4)
 
 
