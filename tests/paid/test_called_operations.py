@@ -73,6 +73,18 @@ def test_kept_batches_stop_the_run_where_an_earlier_step_would_have_them_paid_ev
         cm.from_items(range(9)).filter(steps[cause]).map_batches(paid, 3).collect()
 
 
+@pytest.mark.parametrize(
+    "end", [lambda rows: rows.map(lambda n: 1 / (8 - n)), lambda rows: rows.sort_by(len)]
+)
+def test_kept_batches_outlast_an_error_in_a_later_step(calls, end):
+    paid = cm.from_items(range(9)).map_batches(cm.op(lambda batch: mark("paid") or batch, keep=True), 3)
+    with pytest.raises((ZeroDivisionError, TypeError)):
+        end(paid).collect()
+
+    assert paid.map(str).collect() == list("012345678")
+    assert calls() == {"paid": 3}
+
+
 def test_a_plan_promises_no_bound_after_a_step_that_may_give_any_number_of_records():
     words = cm.from_items(["a b c", "d e f"]).flat_map(str.split)
 

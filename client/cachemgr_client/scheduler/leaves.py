@@ -206,7 +206,7 @@ class FeedRun:
             state.arrive(step, self._position(chain, leaf.node), arrival, self._fillers.fill)
             answers, task.answered = await arrival.answered
             inputs.append(answers)
-        else:
+        elif step.id in state.modes.ordered and not (turn and turn.chain is chain):
             turn = await self._turn(leaf, chain)
         later = state.job.chains[pause.ends[0]].steps[chain.depth :]
         seconds, _ = state.planner.rates.seconds(

@@ -126,7 +126,9 @@ class LeafRun:
         if at.answered:
             return
         out_of_turn = step.id in modes.ordered and self.task.in_turn != at.chain.id and not self._partial
-        if step.id in modes.by_row or out_of_turn:
+        # What is paid for is stored before a later step can raise.
+        follows_paid = isinstance(at.parent, StepPass) and context.session.policy.keeps_items(at.parent.step)
+        if step.id in modes.by_row or out_of_turn or (follows_paid and not self._partial):
             at.waiting = Waiting(context.tools)
         elif step.id not in modes.ordered and context.session.policy.may_be_by_row(step):
             at.may_pause = True
