@@ -70,3 +70,13 @@ def test_a_join_on_another_right_field_with_equal_values_keeps_both_fields():
     with cm.configure(policy="always"):
         assert left.join(right, on="id").collect() == [{"id": 1, "code": 1}]
         assert left.join(right, on="id", right_on="code").collect() == [{"id": 1, "id_right": 1, "code": 1}]
+
+
+@pytest.mark.parametrize("options", [{}, {"per_record": True}])
+def test_an_error_after_a_join_shows_its_record(options):
+    joined = cm.from_items([{"id": 1}, {"id": 0}]).join(cm.from_items([{"id": 0}, {"id": 1}]), on="id")
+
+    with pytest.raises(ZeroDivisionError) as raised:
+        joined.map(cm.op(lambda row: 1 / row["id"], name="invert", **options)).collect()
+
+    assert raised.value.__notes__ == ["in operation 3, map(invert), on {'id': 0}"]

@@ -78,8 +78,11 @@ class Job:
         return [self.steps[id] for id in sorted(ids)]
 
     def _step(self, node: Node, inputs: tuple[Step, ...]) -> Step:
-        self.steps.append(Step(len(self.steps), node, inputs))
-        return self.steps[-1]
+        step, last = Step(len(self.steps), node, inputs), self.steps[-1] if self.steps else None
+        if last:
+            step.number = last.number + (not (last.kind.hidden and last.inputs))
+        self.steps.append(step)
+        return step
 
     def _paths_through(self, step: Step) -> list[_Path]:
         """A narrow step after a union goes into each branch, so `a.union(b).map(f)` hits `a.map(f)`."""

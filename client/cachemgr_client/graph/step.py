@@ -19,6 +19,8 @@ class Step:
     def __init__(self, id: int, node: Node, inputs: tuple["Step", ...]) -> None:
         self.id = id
         """Its place in the job's steps, which is after those of its inputs."""
+        self.number = id
+        """As a user would count: hidden steps are left out."""
         self.kind = node.kind
         self.parameters = node.parameters
         self.source = node.source

@@ -149,7 +149,7 @@ class RunLog:
             reasons[str(cause)] = replace(known, splits=known.splits + splits)
         covered = self._notices.reasons or any(cause.kind in _WHOLESALE for cause in self.job_causes)
         if (self._unexplained and not covered) or (self._unexplained is not None and not reasons):
-            why = "the cache holds no item: it was not worth storing, or was removed"
+            why = "no item holds some of the work: it was too cheap to store, unfinished, or removed"
             if (last := self._planner.job.shown[-1]).options.store is False:
                 why = f"{last.label} is declared store=False"
             reasons[why] = Reason("not-stored", last.label, why, self._unexplained or 0)

@@ -249,7 +249,7 @@ class Filler:
         if isinstance(error, CacheError) and not isinstance(error, InputError):
             raise error
         leaf, at = row.waiters[0]
-        raise blame(error, self._step, leaf.arrival.place_of(at))
+        raise blame(error, self._step, leaf.arrival.place_of(at), record=[self.leaves.subject_of(row)])
 
     def _show_progress(self) -> None:
         done, reused, each = int(self._work.records_in), self.leaves.reused, self._seconds_each

@@ -1,4 +1,4 @@
-"""Every rule about what is stored and what is reused. No other code looks at the `policy` setting."""
+"""Which steps are stored and reused, and how. No other code looks at the `policy` setting."""
 
 from cachemgr_client.data.provenance import Provenance
 from cachemgr_client.graph.step import Step

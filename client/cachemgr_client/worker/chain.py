@@ -15,10 +15,12 @@ from cachemgr_client.worker.passes import Pass, StepPass
 class PassError(Exception):
     """A pass raised `error` on the record at this place in the leaf."""
 
-    def __init__(self, error: Exception, failed: StepPass, place: int) -> None:
+    def __init__(self, error: Exception, failed: StepPass, place: int, record: list[Any]) -> None:
+        """`record` is empty where it is not known."""
         self.error = error
         self.failed = failed
         self.place = place
+        self.record = record
 
 
 class LiveOutputError(Exception):
@@ -90,7 +92,9 @@ class Pipeline:
             if isinstance(error, StoppedError) or (at.answered and isinstance(error, Unreadable)):
                 raise
             position = at.operator.position if at.position is None else at.position
-            raise PassError(error, at, at.place(position) if batch or position < 0 else ~0) from None
+            place = at.place(position) if batch or position < 0 else ~0
+            record = batch[position : position + 1] if at.step.kind.name != "map_batches" else []
+            raise PassError(error, at, place, record) from None
 
     def _give_out(self, at: Pass, batch: list[Any], recompute: float) -> None:
         at.records_out += len(batch)

@@ -2,7 +2,8 @@
 
 import io
 import pickle
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cachemgr_client.data.errors import UserError
@@ -12,13 +13,20 @@ from cachemgr_client.graph.step import Step
 _MAX_CAUSES = 20
 
 
-def blame(error: Exception, step: Step, place: str = "", occasion: str = "") -> UserError:
-    """`place` begins with "at or after" where the very record is not known."""
+def blame(
+    error: Exception, step: Step, place: str = "", occasion: str = "", record: Sequence[Any] = ()
+) -> UserError:
+    """`place` begins with "at or after" where the very record is not known.
+
+    After a sort or a join there is none. The note then shows the `record`, which stays out of the history.
+    """
     shown = step.inputs[0] if step.kind.name == "key_codes" else step
     kind = "join" if shown.kind.hidden and "side" in shown.parameters else shown.kind.name
     name = kind if shown.label == shown.kind.name else f"{kind}({shown.label})"
     where = place and (f", {place}" if place.startswith(AT_OR_AFTER) else f", at {place}")
-    error.add_note(f"in operation {shown.id}, {name}{where}{occasion}")
+    if record and not place:
+        where = f", on {reprlib.repr(record[0])}"
+    error.add_note(f"in operation {shown.number}, {name}{where}{occasion}")
     if shown.kind.takes_pairs and "unpack" in str(error):
         error.add_note(f"{kind} takes (key, value) pairs")
     return UserError(error, kind if shown.kind.hidden else shown.label, place)

@@ -172,7 +172,8 @@ class LeafRun:
             for each in self.passes.values():
                 if isinstance(each, StepPass):
                     each.end_timing()
-            raise blame(failure.error, failure.failed.step, self._whereabouts(start, failure.place)) from None
+            place = self._whereabouts(start, failure.place)
+            raise blame(failure.error, failure.failed.step, place, record=failure.record) from None
 
     def _confirm_input(self) -> None:
         for split in self.task.splits if self._source else ():
