@@ -22,13 +22,19 @@ def words(tmp_path, monkeypatch):
     return cm.read_text("words.txt")
 
 
-@cm.cached(ignore="FAULTS")
+@cm.cached
 def shout(word):
+    mark(word)
+    return Path("prefix").read_text() + word + SUFFIX
+
+
+@cm.cached(ignore="FAULTS")
+def flaky(word):
     mark(word)
     if word in FAULTS:
         FAULTS.remove(word)
         raise ConnectionError(word)
-    return Path("prefix").read_text() + word + SUFFIX
+    return word + SUFFIX
 
 
 def test_the_operation_depends_on_all_that_an_inner_hit_does(words, calls, monkeypatch):
@@ -78,16 +84,15 @@ def test_the_operation_expires_with_an_inner_hit(words, calls):
 def test_a_split_in_which_a_call_raised_is_not_stored_though_the_mapper_caught_it(words, calls):
     def careful(word):
         try:
-            return shout(word)
+            return flaky(word)
         except ConnectionError:
             return None
 
-    Path("prefix").write_text("")
     FAULTS[:] = ["b"]
     job = words.map(careful).distinct()
 
     assert job.collect() == ["a!", None]
-    assert "a call of shout raised" in str(cm.last_report())
+    assert "a call of flaky raised" in str(cm.last_report())
     assert job.collect() == job.collect() == ["a!", "b!"]
     assert (calls(), cm.last_report().splits_exact) == ({"a": 1, "b": 2}, 1)
 
