@@ -298,7 +298,7 @@ class Dispatcher:
             group.observed += outcome.seconds
             group.patience = WORK_PER_CHECK * outcome.check_seconds
         if not reached and outcome.error is None:  # the driver does it all again, and may fare better
-            outcome.metrics.notices.clear()
+            outcome.metrics.notices = [each for each in outcome.metrics.notices if not each.operation]
         self._on_outcome(outcome, in_driver)
         for ticket, reply in zip(reached, outcome.replies, strict=True):
             for piece in reply.pieces():
