@@ -61,7 +61,9 @@ def paid_service(tmp_path_factory):
 
 @pytest.fixture
 def account(paid_service):
-    return paid_service.new_account()
+    account = paid_service.new_account()
+    yield account
+    account.release()
 
 
 @pytest.fixture(scope="module")

@@ -48,6 +48,10 @@ class Account:
         """`faults` gives a text the fates of its next requests: a status such as 429, or "hang"."""
         self._ask("behave", {"latency": latency, "faults": dict(faults), "retry_after": retry_after})
 
+    def release(self):
+        """Fail the requests that hang, so that the calls which were abandoned in this process end."""
+        self._ask("release")
+
     def requests(self):
         """In order of arrival, each with its `text`, `key`, `time`, `fate` and the number `in_flight`."""
         return self._ask("requests")
@@ -67,6 +71,7 @@ class _Books:
     def __init__(self):
         self.behaviour = {"latency": 0.0, "faults": {}, "retry_after": None}
         self.requests, self.in_flight = [], 0
+        self.released = threading.Event()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -86,6 +91,9 @@ class _Handler(BaseHTTPRequestHandler):
             case "behave":
                 books.behaviour = body
                 self._send(200, {})
+            case "release":
+                books.released.set()
+                self._send(200, {})
             case "requests":
                 self._send(200, list(books.requests))
             case _:
@@ -98,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
             books.in_flight += 1
             seen = {"key": self.headers["Authorization"].split()[-1], "in_flight": books.in_flight}
             books.requests.append({"text": text, "fate": fate, "time": time.monotonic(), **seen})
-        time.sleep({200: behaviour["latency"], "hang": HANG_SECONDS}.get(fate, 0))
+        books.released.wait({200: behaviour["latency"], "hang": HANG_SECONDS}.get(fate, 0))
         with self.lock:
             books.in_flight -= 1
         if fate == 200:
@@ -107,7 +115,9 @@ class _Handler(BaseHTTPRequestHandler):
             usage = {"prompt_tokens": 2, "completion_tokens": 1, "total_tokens": 3}
             chat = {"id": "chat", "object": "chat.completion", "created": 0, "model": "small"}
             self._send(200, chat | {"choices": [choice], "usage": usage})
-        elif fate != "hang":
+        elif fate == "hang":
+            self.close_connection = True
+        else:
             self._send(fate, {"error": {"message": f"refused {text}"}}, behaviour["retry_after"])
 
     def _send(self, status, body, retry_after=None):
