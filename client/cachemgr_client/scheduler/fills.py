@@ -36,6 +36,8 @@ from cachemgr_client.worker.waiting import keys_in
 from cachemgr_estimator.rates import Work
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from cachemgr_client.worker.concurrency import ConcurrentCalls
 
 _MOST_FILL_RECORDS = 4096
@@ -50,6 +52,7 @@ class Filler:
         self.leaves = OpenLeaves(state, step)
         self._group = Group()
         self._concurrent: ConcurrentCalls | None = None
+        self._unchecked: set[Future[Filled]] = set()
         self._in_flight = 0
         self._errors: list[tuple[MissingRow, Exception]] = []
         self._announced = False
@@ -157,9 +160,8 @@ class Filler:
             from cachemgr_client.worker.concurrency import ConcurrentCalls
 
             self._concurrent = self._concurrent or ConcurrentCalls(state.context, step, state.pacings)
-            state.dispatcher.watch(
-                self._concurrent.submit(subjects), partial(self._take, rows, checked=False)
-            )
+            self._unchecked.add(call := self._concurrent.submit(subjects))
+            state.dispatcher.watch(call, partial(self._take_call, call, rows))
             return
         # The leaves that are yet to be looked up are taken to miss as often as those so far.
         missed = len(self.leaves.queue) + len(rows) + self._work.records_in
@@ -175,10 +177,18 @@ class Filler:
             Ticket(task, self._group, lambda reply: self._take(rows, reply.filled or Filled()))
         )
 
-    def _take(self, rows: list[MissingRow], filled: Filled, *, checked: bool = True) -> None:
+    def _take_call(self, call: "Future[Filled]", rows: list[MissingRow], filled: Filled) -> None:
+        """One look at the step's state does for all the calls that had ended before it."""
+        keys = [row.key for row in rows if row.key]
+        if call in self._unchecked:
+            self._unchecked = {each for each in self._unchecked if not each.done()}
+            self._check(filled, keys)
+        elif self._skimmed:
+            self._skimmed += keys
+        self._take(rows, filled)
+
+    def _take(self, rows: list[MissingRow], filled: Filled) -> None:
         self._in_flight -= 1
-        if not checked:
-            self._check(filled, [row.key for row in rows if row.key])
         self._store([row.key for row in rows], filled)
         self.leaves.answer(rows, filled)
         if not (rest := rows[len(filled.rows) :]):
