@@ -42,8 +42,11 @@ def measure(job, seconds, rounds):
     """Each round is a cold run, and one over that input and as much again. Yields (basis, case, run)."""
     with tempfile.TemporaryDirectory(prefix="cachemgr-bench-") as name:
         (paths, split_size), cache = sized_inputs(job, Path(name), seconds), Path(name, "cache")
-        for basis in rounds:
+        for before, basis in zip([None, *rounds], rounds, strict=False):
             forget_items(cache)
+            if (before, basis) == ("sample", "history"):  # a step that then hit has only the sample's rates
+                costed_jobs.run(job, paths[:1], cache, split_size=split_size)
+                forget_items(cache)
             for case, files in (("cold", paths[:1]), ("half cached", paths)):
                 if basis == "sample":
                     forget_measurements(cache)
