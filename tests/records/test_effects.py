@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy
 import pytest
 
 import cachemgr_client as cm
+from cachemgr_client.limits import Limits
 from marks import mark
 
 
@@ -63,8 +65,10 @@ def test_operators_that_share_rows_each_treat_a_changed_subject_as_their_own_cal
 
 def test_a_call_that_leaves_a_job_early_depends_on_what_that_job_read(project):
     prefix = project.write("prefix.txt", "old")
-    job = cm.from_items(range(3)).map(cm.op(lambda n: f"{prefix.read_text()} {n}", store=True))
-    job.union(job).collect()
+    files = [project.write(f"{n}.txt", f"{n}\n") for n in range(3)]
+    label = cm.op(lambda n: f"{prefix.read_text()} {n}", store=True)
+    cm.read_text(files[0]).map(label).collect()  # so the first split hits, and the others have work to do
+    job = cm.read_text(files).map(label)
     first = cm.cached(lambda: next(iter(job)))
     assert first() == "old 0"
 
@@ -79,7 +83,8 @@ def test_a_call_that_catches_a_jobs_error_is_not_reused(project):
     @cm.cached
     def guarded():
         try:
-            return cm.from_items([7]).map(lambda n: n * int(factor.read_text())).collect()
+            with cm.configure(workers=2, limits=Limits(always_pools=True)):  # only a worker reads the file
+                return cm.from_items([7]).map(lambda n: n * int(factor.read_text())).collect()
         except ValueError:
             return None
 
@@ -90,15 +95,15 @@ def test_a_call_that_catches_a_jobs_error_is_not_reused(project):
 
 @pytest.mark.filterwarnings("ignore::cachemgr.errors.CacheWarning")
 def test_rows_that_rest_on_a_late_change_to_a_large_value_are_not_reused():
-    table = dict.fromkeys(range(50_000), 0)
+    table = numpy.zeros(5_000_000, int)
 
     @cm.op(concurrency=1)
     def look(n):
         if n == 5:
-            table[0] = 1
-        return table[0]
+            table[250_001] = 1
+        return table[250_001]
 
     assert cm.from_items(range(9)).map(look).collect() == [0] * 5 + [1] * 4
-    table[0] = 0
+    table[250_001] = 0
 
     assert cm.from_items([6, 7, 8]).map(look).collect() == [0, 0, 0]
