@@ -27,10 +27,6 @@ class LiveAnswer(NamedTuple):
 Answer = bytes | LiveAnswer
 
 
-def flags_of(answer: Answer) -> int:
-    return answer[0]
-
-
 class Computed(NamedTuple):
     answer: Answer
     seconds: float

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from cachemgr.errors import InputError
 from cachemgr_client.graph.stages import Chain, Stage
-from cachemgr_client.graph.step import Step
+from cachemgr_client.planning.variation import may_vary
 from cachemgr_client.storage.rates import StepRates
 
 
@@ -18,7 +18,7 @@ def run_whole(needed: Collection[Stage], limits: list[Stage], rates: StepRates) 
         shared = {link.step for link in _links(stage) if link.step and (link in running or uses[link] > 1)}
         if running.issuperset(stage.chains):
             yield stage
-        elif varying := next((step for step in shared if _may_vary(step, rates)), None):
+        elif varying := next((step for step in shared if may_vary(step, rates)), None):
             own = (link.step for link in _links(stage) - running if link.step)
             if paid := next((step for step in own if step.is_paid), None):
                 raise InputError(
@@ -30,14 +30,3 @@ def run_whole(needed: Collection[Stage], limits: list[Stage], rates: StepRates) 
 
 def _links(stage: Stage) -> set[Chain]:
     return {link for chain in stage.chains for link in chain.upward()}
-
-
-def _may_vary(step: Step, rates: StepRates) -> bool:
-    """Whether a second pass over a record could give another answer than the first."""
-    if step.function is None or step.options.keep:
-        return False
-    from cachemgr_client.side_inputs.process import scan_code
-
-    own, facts = rates.own(step), scan_code(step.function, accepted=step.accepts_untracked)
-    changes = (own and own.changes) or (step.fingerprint and step.fingerprint.may_change)
-    return bool(step.always_runs or changes or facts.draws or facts.untracked)

@@ -8,8 +8,8 @@ from cachemgr_client.graph.stages import Chain
 from cachemgr_client.graph.step import Step
 from cachemgr_client.planning.plan import Wanted
 from cachemgr_client.planning.resolve import Planner
+from cachemgr_client.planning.variation import may_change
 from cachemgr_client.side_inputs.memos import refresh_memos
-from cachemgr_client.side_inputs.process import scan_code
 from cachemgr_client.storage.rows import with_rows
 from cachemgr_client.tasks import TASK_SECONDS, JobSpec, LeafTask, Modes
 
@@ -20,7 +20,7 @@ def modes_of(planner: Planner, changing: Collection[int] = ()) -> Modes:
     """`changing` are the steps that an earlier attempt saw change their state."""
     policy, rates, costly = planner.session.policy, planner.rates, planner.session.limits.costly_seconds
     steps = [step for step in planner.job.steps if step.function is not None]
-    ordered = {step.id for step in steps if step.id in changing or _may_change(planner, step)}
+    ordered = {step.id for step in steps if step.id in changing or may_change(step, rates)}
     free = [step for step in steps if policy.may_be_by_row(step) and step.id not in ordered]
     cheap = {step.id for step in free if (rates.per_record(step) or costly) < costly / 2}
     # A table that exists is read, so that a teammate with no measurements hits.
@@ -33,13 +33,6 @@ def modes_of(planner: Planner, changing: Collection[int] = ()) -> Modes:
 
 def is_costly(planner: Planner, step: Step) -> bool:
     return (planner.rates.per_record(step) or 0.0) >= planner.session.limits.costly_seconds
-
-
-def _may_change(planner: Planner, step: Step) -> bool:
-    own = planner.rates.own(step)
-    if step.obstacle or (own and own.changes) or (step.fingerprint and step.fingerprint.may_change):
-        return True
-    return scan_code(step.function, accepted=step.accepts_untracked).draws
 
 
 def job_spec(planner: Planner, chances: dict[int, float]) -> JobSpec:
