@@ -41,6 +41,8 @@ T = TypeVar("T")
 # The time-out bounds each whole send, so a large upload goes in parts.
 _SEND_BYTES = 128 * 1024
 _RUNS_PER_REQUEST = 500
+# A backlog of runs that a busy server never took in time would be sent again for ever.
+_BACKLOG_SECONDS = 30
 _LONG_SECONDS = 6 * 3600.0
 
 
@@ -195,10 +197,13 @@ class RemoteManager:
         )
 
     def record_runs(self, runs: Sequence[RunRecord]) -> int:
-        return sum(
-            self._ask("POST", "/v1/runs", lambda answer: int(answer["new"]), body={"runs": batch})
-            for batch in request_batches(runs)
-        )
+        new = 0
+        for batch in request_batches(runs):
+            patience = min(len(batch) - 1, _BACKLOG_SECONDS)
+            new += self._ask(
+                "POST", "/v1/runs", lambda a: int(a["new"]), body={"runs": batch}, patience=patience
+            )
+        return new
 
     def runs(
         self,

@@ -21,6 +21,12 @@ def cache_dir(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def patient_client(monkeypatch):
+    """A loaded machine must not look like a dead server."""
+    monkeypatch.setattr("cachemgr.transport.TIMEOUT_SECONDS", 60)
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")

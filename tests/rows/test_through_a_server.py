@@ -38,12 +38,6 @@ def servers(tmp_path_factory, store):
             yield first, second
 
 
-@pytest.fixture(autouse=True)
-def patient_client(monkeypatch):
-    """A loaded machine must not look like a dead server."""
-    monkeypatch.setattr("cachemgr.transport.TIMEOUT_SECONDS", 60)
-
-
 @pytest.fixture
 def writer(servers):
     return servers[0].client(WRITE)

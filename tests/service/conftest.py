@@ -20,9 +20,3 @@ def http(server):
         )
 
     return request
-
-
-@pytest.fixture(autouse=True)
-def patient_client(monkeypatch):
-    """A loaded machine must not look like a dead server."""
-    monkeypatch.setattr("cachemgr.transport.TIMEOUT_SECONDS", 60)
