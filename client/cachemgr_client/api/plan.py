@@ -103,9 +103,7 @@ class Planning:
                 log.note(notices.changes_state(step.label, own.changes, keep=step.options.keep))
         counted = set()
         for chain, _, frontier in planner.plan.chains.values():
-            for node, finding, causes in (
-                frontier if chain.steps and chain.steps[-1].kind.name != "key_codes" else ()
-            ):
+            for node, finding, causes in frontier if chain.step and not chain.step.kind.aside else ():
                 if finding.matches:
                     log.served(chain, finding.matches[0].provenance)
                 told = (chain.feed, node.first) in counted

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
 from contextlib import suppress
 from itertools import chain, islice
-from operator import itemgetter
 from typing import Any
 
 from cachemgr.errors import CacheError
@@ -80,15 +79,20 @@ class _Trial:
                 return self._joined(inputs)
             if not step.kind.operator:
                 return records[: step.parameters.get("n")]
-            return self._output(operator_class(step)(step, self._tools), records)
+            return self._output(records)
         except Exception as error:
             what = str(error) if isinstance(error, CacheError) else f"{self.kind} raised {_name(error)}"
             self._fault("raises", what if isinstance(error, CacheError) else f"{what} on {_show(records)}")
             return []
 
-    def _output(self, operator: Any, records: list[Any]) -> list[Any]:
-        step = self.step
-        if size := step.parameters.get("size"):
+    @functools.cached_property
+    def _operator(self) -> Any:
+        return operator_class(self.step)(self.step, self._tools)
+
+    def _output(self, records: list[Any]) -> list[Any]:
+        step, operator = self.step, self._operator
+        if operator.takes_lists:
+            size = step.parameters["size"]
             answers = self._answers(records[at : at + size] for at in range(0, len(records), size))
             self.tried = min(len(records), self.tried * size)
             return [record for _, answer in answers for record in answer]
@@ -107,10 +111,6 @@ class _Trial:
             records, keys = [records[at] for at, _ in answers], (key for _, key in answers)
             operator.function = lambda record: next(keys)
         output = operator.apply(records, True)
-        if step.kind.name == "top":
-            return [record for _, record in sorted(operator.rows, key=itemgetter(0), reverse=True)][
-                : operator.n
-            ]
         return output if step.kind.shape is Shape.NARROW else operator.records()  # type: ignore[no-any-return]
 
     def _joined(self, inputs: list[list[Any]]) -> list[Any]:
@@ -141,9 +141,10 @@ class _Trial:
         answer = asyncio.run(answer) if step.is_async else answer
         if step.batch:
             [answer] = records_of(answer)
-        if self.kind in ("flat_map", "map_batches"):
-            return list(islice(records_of(answer) if self.kind == "map_batches" else answer, MAX_RECORDS))
-        return bool(answer) if self.kind == "filter" else answer
+        spreads = step.kind.shape is Shape.NARROW and step.kind.outputs[1] is None
+        if spreads and isinstance(answer, Iterable) and not isinstance(answer, Sized):  # it may never end
+            answer = islice(answer, MAX_RECORDS)
+        return self._operator.settled(answer)
 
     def _answers(self, inputs: Iterable[Any]) -> list[tuple[int, Any]]:
         """The number of each input beside the function's answer. An input on which it raises is left out."""
@@ -158,8 +159,8 @@ class _Trial:
                 if not self.step.skips_errors:
                     self._fault("raises", f"it raised {_name(error)} on {shown}")
                 continue
-            if self.kind == "filter" and not before.equals(Snapshot(argument)):
-                self._fault("alters", f"the filter alters its record: {shown} became {_show(argument)}")
+            if self.step.kind.answer == "truth" and not before.equals(Snapshot(argument)):
+                self._fault("alters", f"the {self.kind} alters its record: {shown} became {_show(argument)}")
             answers.append((at, answer))
             if argument is not given or type(given) in (str, bytes, int, float, bool, tuple, type(None)):
                 repeats.append((given, Snapshot(answer), _show(answer)))

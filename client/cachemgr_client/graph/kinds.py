@@ -35,11 +35,19 @@ class Kind(NamedTuple):
     """For one that calls its function for each record: the form in which a row holds the answer."""
     outputs: tuple[int, int | None] = (0, None)
     """The fewest and the most records that it gives for one."""
+    gathers: bool = False
+    """It gives one record for a key, which holds all that key's values."""
+    keeps_order: bool = False
+    """It ends a stage and leaves records where they were, so a new one changes only the part it is in."""
     takes_pairs: bool = False
     exact: bool = False
     """However its input is cut into leaves, it gives one result. A user's reducer may round differently."""
     hidden: bool = False
     """The user did not ask for it as a step, so reports leave it out."""
+    part_of: str = ""
+    """For a hidden step that prepares another's input: the name under which its time and errors are told."""
+    aside: bool = False
+    """It only describes the output of the step before it, which takes its errors. No split counts for it."""
 
 
 _NARROW, _ONE = Shape.NARROW, (1, 1)
@@ -57,17 +65,19 @@ REDUCE_BY_KEY = Kind("reduce_by_key", Shape.TREE, "combiners.Folds", arguments=2
 TOP = Kind("top", Shape.TREE, "combiners.Top", exact=True)
 REDUCE = Kind("reduce", Shape.TREE, "combiners.Fold", arguments=2)
 COUNT = Kind("count", Shape.TREE, "combiners.Total", exact=True)
-SORT_BY = Kind("sort_by", Shape.FLAT, "combiners.Keyed")
-GROUP_BY_KEY = Kind("group_by_key", Shape.SEGMENTED, "combiners.Groups", takes_pairs=True)
-DISTINCT = Kind("distinct", Shape.SEGMENTED, "combiners.Firsts")
-KEY_CODES = Kind("key_codes", Shape.APART, "segments.KeyCodes", hidden=True)
+SORT_BY = Kind("sort_by", Shape.FLAT, "combiners.Keyed", outputs=_ONE)
+GROUP_BY_KEY = Kind("group_by_key", Shape.SEGMENTED, "combiners.Groups", gathers=True, takes_pairs=True)
+DISTINCT = Kind("distinct", Shape.SEGMENTED, "combiners.Firsts", keeps_order=True)
+KEY_CODES = Kind("key_codes", Shape.APART, "segments.KeyCodes", hidden=True, aside=True)
 
 LIMIT = Kind("limit", Shape.FIRST)
 TAKE = Kind("take", Shape.FIRST, hidden=True)
 UNION = Kind("union", Shape.UNION)
 JOIN = Kind("join", Shape.JOIN, "join.FieldJoin")
 JOIN_BY_KEY = Kind("join_by_key", Shape.JOIN, "join.PairJoin")
-JOIN_SIDE = Kind("join_side", Shape.APART, "join_sides.Side", hidden=True)
+JOIN_SIDE = Kind(
+    "join_side", Shape.APART, "join_sides.Side", outputs=_ONE, keeps_order=True, hidden=True, part_of="join"
+)
 
 # `wrap` and `cached` are chains over one leaf that their caller holds.
 INPUT = Kind("input", Shape.SOURCE, hidden=True)

@@ -13,6 +13,8 @@ from cachemgr_client.operators.narrow import Operator
 class MapBatches(Operator):
     """A list can span batches, so positions here may be negative: they then lie in an earlier batch."""
 
+    takes_lists = True
+
     def __init__(self, step: Step, tools: Tools) -> None:
         super().__init__(step, tools)
         self._size: int = step.parameters["size"]
@@ -37,6 +39,9 @@ class MapBatches(Operator):
         del waiting[:stop]
         self.first_waiting = stop - carried if waiting else -1
         return output
+
+    def settled(self, returned: Any) -> Any:
+        return list(records_of(returned))
 
     @property
     def position(self) -> int:

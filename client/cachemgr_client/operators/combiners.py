@@ -199,8 +199,11 @@ class Top(Combiner):
         self.rows = heapq.nlargest(self.n, self.rows, key=itemgetter(0))
 
     def write(self, writer: PieceWriter) -> PieceWriter:
+        return writer.write(self.records())
+
+    def records(self) -> list[Any]:
         self._trim()
-        return writer.write(record for _, record in self.rows)
+        return [record for _, record in self.rows]
 
 
 class Fold(Combiner):

@@ -27,6 +27,9 @@ SKIPPED = object()
 class Operator:
     """One step's work on the batches of one leaf."""
 
+    takes_lists = False
+    """Its function is given many records at once, so it may hold some back, as `MapBatches` does."""
+
     def __init__(self, step: Step, tools: Tools) -> None:
         self.step = step
         self.tools = tools
@@ -59,6 +62,10 @@ class Operator:
         """Within the batch, the record that an output record came from."""
         return output
 
+    def settled(self, returned: Any) -> Any:
+        """The function's answer as the step uses it, and as a row holds it."""
+        return awaited(returned)
+
     def result(self) -> Result | None:
         """For an operator that ends a stage: what it has gathered."""
         return None
@@ -83,10 +90,6 @@ class PerRecord(Operator):
 
     def _subject(self, record: Any) -> Any:
         return record
-
-    def settled(self, returned: Any) -> Any:
-        """What a row holds of the function's answer."""
-        return awaited(returned)
 
     def outputs(self, value: Any) -> int:
         return 1

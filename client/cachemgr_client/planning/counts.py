@@ -50,7 +50,7 @@ class Counts:
         if stage.inner and step:
             self.computed[step] = round(min(self._outputs.get(stage.inner, 0), step.parameters["n"]))
             return self.computed[step]
-        if step is None or stage.shape is Shape.APART or step.kind.name == "sort_by":
+        if step is None or step.kind.outputs == (1, 1):
             return records
         # Each record that is computed may add a key to those of the last run.
         rates = self._planner.rates.own(step)

@@ -100,7 +100,7 @@ class Explainer:
         by_policy = causes.of_policy(self._session)
         reach = chain.depth if by_policy else len(scope.steps)
         missed = [each for each in plan.frontier if each.node.is_leaf and each.finding.depth < reach]
-        if by_policy or not missed or chain.steps[-1].kind.name == "key_codes":
+        if by_policy or not missed or chain.steps[-1].kind.aside:
             found = dict.fromkeys((each.node for each in missed), tuple(by_policy))
         else:
             covered = {step for step in chain_scope(chain).covers if step.id not in self._planner.uncached}

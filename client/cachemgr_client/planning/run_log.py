@@ -176,9 +176,9 @@ class RunLog:
         avoided: dict[str, float] = {}
         for id, cost in costs.items():
             step = self._planner.job.steps[id]
-            label = "join" if "side" in step.parameters else step.label
+            label = step.kind.part_of or step.label
             seconds = cost.seconds - spent_seconds(self.metrics.work.get(id, Work()))
-            if seconds > 1e-9 and (label == "join" or not step.kind.hidden):
+            if seconds > 1e-9 and (step.kind.part_of or not step.kind.hidden):
                 avoided[label] = avoided.get(label, 0.0) + seconds
         return avoided
 

@@ -35,7 +35,7 @@ def changed_share(stage: Stage, chain: Chain, left: Workload) -> float:
     """The share of the leaves after a stage that will differ from those of the last run."""
     share = sum(leaf.size for leaf in left.leaves if leaf.start < chain.depth) / (left.size or 1)
     # Merging by key or sorting scatters any new record's effect over all parts.
-    in_order = stage.shape is Shape.APART or (stage.step is not None and stage.step.kind.name == "distinct")
+    in_order = stage.step is not None and stage.step.kind.keeps_order
     return min(1.0, share + 2 / _PARTS) if share and in_order else float(share > 0)
 
 

@@ -113,11 +113,7 @@ class FeedRun:
         for promise in leaf.results.values():
             await promise
         depths = [(reply.loaded[chain.id], chain) for chain in leaf.wanted]
-        own = [
-            (depth, chain)
-            for depth, chain in depths
-            if chain.depth and chain.steps[-1].kind.name != "key_codes"
-        ]
+        own = [(depth, chain) for depth, chain in depths if chain.step and not chain.step.kind.aside]
         outcome = max((outcome_of(chain, depth) for depth, chain in own), default=EXACT)
         state.log.count(
             self._feed, leaf.node, outcome, [c for each in leaf.wanted.values() for c in each.causes]

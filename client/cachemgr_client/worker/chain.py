@@ -6,7 +6,6 @@ from typing import Any
 
 from cachemgr_client.codec import Unreadable
 from cachemgr_client.data.errors import StoppedError
-from cachemgr_client.operators.batches import MapBatches
 from cachemgr_client.operators.copies import copied
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.passes import Pass, StepPass
@@ -67,7 +66,7 @@ class Pipeline:
                     at.held = given, last
                     self._check_sendable(at.parent, at.waiting.writer.current.live)
                     continue
-                if isinstance(at.operator, MapBatches) and at.operator.first_waiting >= 0:
+                if at.operator.takes_lists and at.operator.first_waiting >= 0:
                     holding.append((at.operator, ~at.place(at.operator.first_waiting)))
                 recompute += at.work.seconds + (at.inherited.seconds if at.answered else 0.0)
             if batch:
@@ -93,7 +92,7 @@ class Pipeline:
                 raise
             position = at.operator.position if at.position is None else at.position
             place = at.place(position) if batch or position < 0 else ~0
-            record = batch[position : position + 1] if at.step.kind.name != "map_batches" else []
+            record = [] if at.operator.takes_lists else batch[position : position + 1]
             raise PassError(error, at, place, record) from None
 
     def _give_out(self, at: Pass, batch: list[Any], recompute: float) -> None:

@@ -20,8 +20,8 @@ def blame(
 
     After a sort or a join there is none. The note then shows the `record`, which stays out of the history.
     """
-    shown = step.inputs[0] if step.kind.name == "key_codes" else step
-    kind = "join" if shown.kind.hidden and "side" in shown.parameters else shown.kind.name
+    shown = step.inputs[0] if step.kind.aside else step
+    kind = shown.kind.part_of or shown.kind.name
     name = kind if shown.label == shown.kind.name else f"{kind}({shown.label})"
     where = place and (f", {place}" if place.startswith(AT_OR_AFTER) else f", at {place}")
     if record and not place:

@@ -9,7 +9,6 @@ from cachemgr_client.data.pieces import PiecesWriter
 from cachemgr_client.data.provenance import MOST_FAILURES, Cost, Provenance
 from cachemgr_client.graph.stages import Chain
 from cachemgr_client.operators import operator_class
-from cachemgr_client.operators.batches import MapBatches
 from cachemgr_client.operators.narrow import SKIPPED
 from cachemgr_client.tasks import TimedRows
 from cachemgr_client.worker.calls import Calls, decoded, error_text, is_passing, is_skipped
@@ -95,10 +94,10 @@ class StepPass(Pass):
         """As `place_of_output`, for a record of the batch that it was given."""
         at, exact = self, True
         while True:
-            if isinstance(at.operator, MapBatches):
+            if at.operator.takes_lists:
                 exact = False
                 if position < 0:
-                    return ~at.operator.waiting_since
+                    return ~int(at.operator.waiting_since)
             parent = at.parent
             if not isinstance(parent, StepPass):
                 place = parent.place_of_output(position)
