@@ -38,9 +38,10 @@ def test_a_log_still_hits_after_it_is_rotated_and_compressed(suffix, calls):
 
 
 @every_format
-def test_joined_members_yield_all_records(suffix):
+@pytest.mark.parametrize("padding", [0, 4, 70_000])
+def test_joined_members_yield_all_records(suffix, padding):
     members = map(FORMATS[suffix].compress, (DATA[:1001], b"", DATA[1001:]))
-    Path(f"in.{suffix}").write_bytes(b"".join(members))
+    Path(f"in.{suffix}").write_bytes(b"".join(member + bytes(padding) for member in members))
     assert cm.read_text(f"in.{suffix}", split_size="8KB").collect() == LINES
 
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +11,7 @@ from typing import IO, Any
 from cachemgr_client.sources.window import Window
 
 START_SIZE = 512
-_BLOCK_SIZE = 1 << 20
+_BLOCK_SIZE, _INPUT_SIZE = 1 << 20, 1 << 16
 _CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
 
 Blocks = Generator[bytes, None, None]
@@ -25,7 +26,6 @@ class _Stream(io.RawIOBase):
 
     def __init__(self, window: Window) -> None:
         self._window = window
-        self.was_exhausted = False
         self.failure: Exception | None = None
 
     def readable(self) -> bool:
@@ -41,7 +41,6 @@ class _Stream(io.RawIOBase):
             self.failure = error
             raise
         buffer[: len(data)] = data
-        self.was_exhausted = not data
         return len(data)
 
 
@@ -69,11 +68,31 @@ def _decompressed(window: Window) -> Window:
 
 
 def _all_members(file: IO[bytes], stream: _Stream) -> Blocks:
+    """But for gzip's, the libraries' files refuse padding, or take a damaged member for the end."""
+    library = sys.modules[type(getattr(file, "raw", file)).__module__.removesuffix("._zstdfile")]
     with _blaming_the_file(stream):
-        yield from _blocks(file)
-    # Python's bz2 and lzma take a damaged second member for trailing garbage, and stop without a word.
-    if not stream.was_exhausted:
-        raise DamagedFileError("is damaged: what follows its first part cannot be decompressed.")
+        if not (begin := _decompressor_of(library)):
+            yield from _blocks(file)
+            return
+        data = stream.read(_INPUT_SIZE)
+        while data:
+            member = begin()
+            while not member.eof:
+                if member.needs_input and not (data := data or stream.read(_INPUT_SIZE)):
+                    raise EOFError
+                if block := member.decompress(data, _BLOCK_SIZE):
+                    yield block
+                data = b""
+            data = member.unused_data.lstrip(b"\0")
+            while not data and (more := stream.read(_INPUT_SIZE)):
+                data = more.lstrip(b"\0")
+
+
+def _decompressor_of(library: Any) -> Any:
+    if hasattr(library, "ZstdDecompressor"):
+        window = library.DecompressionParameter.window_log_max
+        return partial(library.ZstdDecompressor, options={window: window.bounds()[1]})
+    return getattr(library, "LZMADecompressor", None) or getattr(library, "BZ2Decompressor", None)
 
 
 def _zip_member(window: Window, path: str | None) -> Blocks:
