@@ -159,6 +159,15 @@ NO_HEADER = {
     "prices": headless("Al,2000\nBo,350\n", "name", "paid"),
     "addresses": headless("Al,al@example.com\nBo,bo@example.com\n", "name", "mail"),
     "labels": headless("fine,pos\nbad,neg\ngood,pos\nnice,pos\n", "text", "label"),
+    "a word that comes once more": headless("Al,Rome\nBo,Oslo\nCy,Rome\n", "name", "city"),
+    "a word that comes back late": headless(
+        "".join(f"{a}{b}{c},{b}{c}\n" for a in "xyz" for b in "abcdef" for c in "ghijklm"), "name", "team"
+    ),
+    "links between names": headless("Al,Bo\nBo,Cy\nCy,Al\n", "from", "to"),
+    "names of files": headless("cat.jpg,Tom\ndog.jpg,Rex\nhen.jpg,Pip\n", "file", "name"),
+    "sentences": headless("Where is the cat?,It is at home.\nWho has my pen?,You have it there.\n", "q", "a"),
+    "a name that is also a word below": as_it_stands("word,tag\n" + "a,DET\ncat,NOUN\n" * 20 + "word,NOUN\n"),
+    "questions as names": as_it_stands("Who are you then?,Where do you live?\nAl,Rome\nBo,Oslo\n"),
     "a gap in the first row": headless("1,n/a,\n2,5,6\n3,7,8\n", "a", "b", "c"),
     "under comments": Case("# by the till\n" + BODY, ROWS, {"columns": NAMES}, "line 2: .*columns="),
     "numbers as names": Case("a,1,5\nx,3,4\n", table("a,1,5\nx,3,4\n"), {"header": True}, "header=True"),

@@ -23,6 +23,8 @@ _KINDS = {
 }
 _KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()), re.IGNORECASE)
 _YEAR = re.compile(r"(?:1[89]|2[01])\d\d")
+_EXTENSION = re.compile(r"(?<=\w)\.[A-Za-z]\w{1,4}$")
+_SENTENCE = re.compile(r"(?:\S+\s+){2,}\S*[.?!]")
 _LONGEST_VALUE = 300
 
 
@@ -97,6 +99,31 @@ def _is_like(word: str, values: list[str]) -> bool:
     form = re.sub(r"\d", "0", word)
     is_code = "00" in form and all(re.sub(r"\d", "0", value) == form for value in values)
     return is_code or (values.count(word) >= 2 and kind_of(word) == TEXT)
+
+
+def resembles_its_rows(row: Cells, below: Sequence[Cells]) -> bool:
+    """Weaker signs that a row of words is data. They are looked for in all the rows at hand."""
+    words = [cell.strip() for cell in row]
+    if any(kind_of(word) not in (TEXT, NOTHING) for word in words):
+        return False
+    below = [each for each in below if [cell.strip() for cell in each] != words]
+    columns = [(word, Counter(column(below, at))) for at, word in enumerate(words) if word]
+    # A word that stands over a few labels, and is none of them, names them.
+    if contrasts(row, below[:30]) or any(0 < len(c) * 10 <= c.total() and not c[w] for w, c in columns):
+        return False
+    nearby = {cell.strip() for each in below[:30] for cell in each}
+    return bool(columns and below) and (
+        any(c[w] and (c[w] > 1 or c.total() < 30 or len(c) * 2 <= c.total()) for w, c in columns)
+        or (len(columns) > 1 and all(word in nearby for word, _ in columns))
+        or any(c and (end := _ending(w)) and all(_ending(v) == end for v in c) for w, c in columns)
+        or all(c and all(map(_SENTENCE.fullmatch, (w, *c))) for w, c in columns)
+    )
+
+
+def _ending(cell: str) -> str | None:
+    """That of a file's name."""
+    found = _EXTENSION.search(cell)
+    return found[0] if found else None
 
 
 def _names_periods(row: Cells, below: Sequence[Cells]) -> bool:

@@ -16,6 +16,7 @@ from cachemgr_client.sources.delimited.cells import (
     kind_of,
     looks_like_data,
     must_be_names,
+    resembles_its_rows,
 )
 from cachemgr_client.sources.delimited.delimiters import QUOTED_NAME, find_delimiter, refuse_title
 from cachemgr_client.sources.delimited.dialect import DELIMITERS, Dialect, explain_quoting, literal
@@ -54,7 +55,7 @@ def take_header(window: Window, decoding: Decoding, options: CsvOptions) -> Dial
         below = [cells for cells in below if not cells[0].startswith("#")]
 
     if options.header is None:
-        _check_header(first, below[:30], options, skipped, sample_line)
+        _check_header(first, below, options, skipped, sample_line)
         if options.has_header:
             _refuse_second_table(first, sample_rows(sample, dialect, 60), sample_line)
     dialect = _with_names(dialect, first, below, options)
@@ -128,15 +129,16 @@ def _first_row(text: str, dialect: Dialect, skipped: int) -> list[str]:
 
 
 def _check_header(
-    first: list[str], below: list[list[str]], options: CsvOptions, skipped: int, next_line: int
+    first: list[str], sample: list[list[str]], options: CsvOptions, skipped: int, next_line: int
 ) -> None:
+    below = sample[:30]
     if options.columns is not None:
         if tuple(map(str.strip, first)) != options.columns and must_be_names(first, below):
             raise BadLineError(
                 "this line looks like a header, but columns= names the fields of a file that has none. "
                 "Pass header=True to replace its names, or header=False to read it as a row."
             )
-    elif looks_like_data(first, below):
+    elif looks_like_data(first, below) or resembles_its_rows(first, sample):
         raise BadLineError(
             "this line looks like a row of data, not a header. Name the fields with columns=[...], or pass "
             "header=True if it is the header, or skip_rows= if the header is further down."
