@@ -2,12 +2,13 @@
 
 import ctypes
 import functools
+import glob
 import os
 import sqlite3
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from os import stat
 from pathlib import Path
 
@@ -22,6 +23,7 @@ import pyarrow.parquet as pq
 import pytest
 from lxml import etree
 
+import cachemgr_client as cm
 from cachemgr.errors import CacheError
 from cachemgr_client.fingerprint import fingerprint
 from cachemgr_client.side_inputs import unobserved
@@ -320,3 +322,18 @@ def test_a_query_to_postgresql_is_untracked_on_a_new_or_an_older_connection(monk
     assert is_current(fresh)
     monkeypatch.setenv("PGDATABASE", "another")
     assert not is_current(fresh)
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [cv2.imread, h5py.File, sqlite3.connect, etree.parse, glob.glob, lambda url: Path(url).read_text()],
+)
+def test_a_url_that_is_tried_as_a_path_leaves_no_secret(attempt, cache_dir):
+    @cm.cached
+    def read():
+        with suppress(Exception):
+            attempt("store://me:hush-hush@bucket/a.png?signature=hush-hush")
+
+    read()
+    assert "hush" not in str(observe(read.__wrapped__))
+    assert not any(b"hush" in path.read_bytes() for path in cache_dir.rglob("*") if path.is_file())

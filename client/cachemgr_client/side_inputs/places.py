@@ -8,6 +8,7 @@ from typing import Any
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGES = re.compile(r"[/\\](site|dist)-packages([/\\]|$)")
 _VIRTUAL = re.compile(r"/(dev(?!/shm(/|$))|proc|sys)(/|$)")
+_SCHEME = re.compile(r".*?[^/\\]{2}:(?=[/\\])")
 _LOCALE = re.compile(
     r"/etc/(localtime|timezone)$|/usr/(share|lib)/(zoneinfo|locale)(/|$)|(/private)?/var/db/timezone/"
 )
@@ -25,6 +26,15 @@ def is_installed(path: str) -> bool:
 
 def is_noise(path: str) -> bool:
     return is_virtual(path) or is_installed(path) or bool(_LOCALE.match(path)) or "__pycache__" in path
+
+
+def scheme_tried(path: str) -> str | None:
+    """Where a URL was tried as a path: the folder, such as `https:`, whose absence settled that.
+
+    The rest cannot matter, and may hold a password or a signature.
+    """
+    found = _SCHEME.match(path)
+    return found[0] if found and not os.path.lexists(found[0]) else None
 
 
 def portable(path: str) -> str:

@@ -13,6 +13,7 @@ from cachemgr_client.side_inputs import callers, credentials, holders, places, p
 from cachemgr_client.side_inputs.file_probes import WRITTEN
 from cachemgr_client.side_inputs.findings import Loaded, Observed
 from cachemgr_client.side_inputs.memos import results_of
+from cachemgr_client.side_inputs.patterns import is_pattern
 from cachemgr_client.side_inputs.threads import current, unobserved
 from cachemgr_client.side_inputs.watch import Watch
 
@@ -83,6 +84,8 @@ def note_untracked(what: str, caller: FrameType | None) -> None:
 
 
 def note_written(path: str, caller: FrameType | None, *, created: bool) -> None:
+    if places.scheme_tried(path):
+        return note_path(probes.LINK, path, caller)
     absolute = os.path.abspath(path)
     is_output = not places.is_noise(absolute) and not (is_quiet(caller) and not callers.is_arranging(caller))
     for watch in current.watches():
@@ -93,10 +96,8 @@ def note_written(path: str, caller: FrameType | None, *, created: bool) -> None:
 
 
 def note_path(kind: str, path: str, caller: FrameType | None) -> None:
-    scheme, is_url, _ = path.partition("://")
-    if is_url and kind != probes.GLOB and not os.path.lexists(f"{scheme}:"):
-        # A library tries a URL as a path first. The rest of it, which may hold a password, cannot matter.
-        kind, path = probes.LINK, f"{scheme}:"
+    if (scheme := places.scheme_tried(path)) and not (kind == probes.GLOB and is_pattern(scheme)):
+        kind, path = probes.LINK, scheme
     if _is_known(kind, path):
         return
     absolute = os.path.abspath(path)

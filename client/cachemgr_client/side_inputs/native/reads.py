@@ -11,6 +11,7 @@ from cachemgr_client.side_inputs.findings import Loaded, Observed
 from cachemgr_client.side_inputs.native import reach
 from cachemgr_client.side_inputs.native.library import Event, Kind, Library
 from cachemgr_client.side_inputs.native.traces import Share, Trace
+from cachemgr_client.side_inputs.patterns import is_pattern
 from cachemgr_client.side_inputs.peers import network_call
 from cachemgr_client.side_inputs.recording import enter, take
 
@@ -89,6 +90,8 @@ class Reads:
             return
         if kind == Kind.TEMPORARY:
             watch.temporary.add(path)
+        elif (scheme := places.scheme_tried(path)) and not (kind == Kind.GLOB and is_pattern(scheme)):
+            self.enter(probes.LINK, self.name_of(scheme))
         elif path.endswith(_DELETED):
             self._replaced(path.removesuffix(_DELETED))
         elif kind in (Kind.STATUS, Kind.EXISTS) or (kind == Kind.READ and event.stamp == stat.S_IFDIR):
