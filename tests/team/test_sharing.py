@@ -64,7 +64,9 @@ def test_a_pickled_item_is_shared_and_loaded_only_by_choice(project, server):
     project.write("few.log", log_lines(10))
     project.write_job(PICKLED_JOB)
     team = {"server": server.url, "token": WRITE}
-    expected = project.run(dir="kept-at-home", **team).result
+    at_home = project.run(dir="kept-at-home", **team)
+    expected = at_home.result
+    assert any("allow_pickle" in reason for reason in at_home.reasons)
     assert project.run(dir="shared", allow_pickle=True, **team).calls == {"visit": 10}
 
     trusting = project.run(dir="trusting", allow_pickle=True, **team)

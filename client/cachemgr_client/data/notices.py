@@ -110,6 +110,11 @@ def not_stored(label: str, why: str, *, warns: bool = False) -> Notice:
     return Notice("tainted", detail, "not-stored", label, warns, fatal_if_strict=warns)
 
 
+def not_shared(label: str) -> Notice:
+    detail = f"the output of {label} is pickled, so the server gets it only with allow_pickle"
+    return Notice("pickled", detail, "not-stored", label, warns=False)
+
+
 def held(label: str, what: str, declaration: str) -> Notice:
     detail = (
         f"{label} uses {what}, which the cache cannot track, so its results are held: stored, but not"

@@ -11,7 +11,7 @@ from cachemgr.errors import DamagedItemError, MissingItemError
 from cachemgr.item import IF_KEPT, MAX_ITEM_BYTES, Item
 from cachemgr_client.codec import Unreadable
 from cachemgr_client.data.metrics import Metrics
-from cachemgr_client.data.notices import Notice, no_room
+from cachemgr_client.data.notices import Notice, no_room, not_shared
 from cachemgr_client.data.pieces import Piece, neighbours, pack, unpack
 from cachemgr_client.data.provenance import Result, earliest
 from cachemgr_client.graph.keys import bundle_origin
@@ -109,6 +109,8 @@ class Publisher:
     def _publish(self, packed: list[tuple[Item, bytes]], metrics: Metrics) -> None:
         session, tiers = self._session, self._session.tiers
         for (item, data), stored in zip(packed, tiers.local.publish(packed), strict=True):
+            if tiers.server and Notes.of(item).pickled and not session.settings.allow_pickle:
+                metrics.notice(not_shared(item.labels[-1]))
             if stored:
                 self.unshared += [item] if tiers.server else []
                 continue

@@ -10,7 +10,7 @@ from cachemgr.item import IF_KEPT, Departure, SideInput
 from cachemgr.rows.row import FoundRow, Row, Terms
 from cachemgr_client.data.answers import FAILED, PICKLED, Filled
 from cachemgr_client.data.metrics import Metrics
-from cachemgr_client.data.notices import cannot_be_kept
+from cachemgr_client.data.notices import cannot_be_kept, not_shared
 from cachemgr_client.data.provenance import Cost, Provenance, earliest
 from cachemgr_client.graph.step import Step
 from cachemgr_client.side_inputs.file_probes import WRITTEN
@@ -199,6 +199,8 @@ class RowTable:
                 self._unshared_bytes += sum(len(row.value) + len(row.key) for row in rows)
                 if not stored or self._unshared_bytes > _SHARED_BYTES:
                     stored |= self.flush()
+            elif self._session.tiers.server:
+                metrics.notice(not_shared(self._step.label))
             if terms.keep and not stored:
                 metrics.notice(
                     cannot_be_kept(self._step.label, "the cache cannot be written. Set another dir")
