@@ -62,9 +62,6 @@ class Manager(Items):
         if added or dropped:
             self.rows.follow(added, dropped)
 
-    def _databases(self) -> dict[str, int]:
-        return super()._databases() | (self._rows.databases() if self._rows else {})
-
     def _compact(self) -> None:
         with suppress(UnavailableError):  # It needs room to write, and evicting does not.
             self.rows.thin()

@@ -79,9 +79,6 @@ class Index(Protocol):
 
     def usage(self) -> Usage: ...
 
-    def files(self) -> dict[str, int]:
-        """The sizes of the index's own files in the store, by path."""
-
     def advance_clock(self, clock: float) -> None: ...
 
     def standings(self, keys: Sequence[str]) -> list[Standing]: ...

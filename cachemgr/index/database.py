@@ -64,10 +64,19 @@ class Database:
         """`exists`, without a system call once it is open."""
         return self._connection is not None or self.exists()
 
-    def size(self) -> int:
-        """With what is still in its log."""
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        return int(self.read(lambda db: db.execute(query).fetchall()[0][0])) if self.in_use() else 0
+    def empty_log(self) -> None:
+        """Unless that would mean waiting for another thread or process."""
+        if not self._outer and self._lock.acquire(blocking=False):
+            try:
+                if (db := self._connection) and self._shares_memory and not self._memory_was_cut():
+                    with suppress(sqlite3.Error):
+                        db.execute("PRAGMA busy_timeout = 0")
+                        try:
+                            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                        finally:
+                            db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+            finally:
+                self._lock.release()
 
     def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         with self._lock:
@@ -87,7 +96,7 @@ class Database:
                 raise UnavailableError(f"cannot use {self.path}: {error}") from error
 
     def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
-        return self.read(lambda connection: _transact(connection, change))
+        return self.read(lambda connection: transact(connection, change))
 
     def discard(self) -> None:
         """Remove the file that was opened, unless another process has replaced it already."""
@@ -173,7 +182,7 @@ class Database:
             connection.execute("PRAGMA auto_vacuum = FULL")
             if self._locking == MEMORY:
                 connection.execute("PRAGMA journal_mode = WAL")
-            _transact(connection, self._initialise)
+            transact(connection, self._initialise)
         # Another host sees only what has been synced, unless a lock's release has done that.
         if self._precious or self._locking == LOCK_FOLDERS:
             connection.execute("PRAGMA synchronous = NORMAL")
@@ -202,6 +211,14 @@ class Database:
                 connection.close()
 
 
+def empty_logs(folder: str) -> None:
+    """Those of the databases that this process has open there."""
+    with _registry_lock:
+        databases = [each for each in _databases if os.path.dirname(each.path) == folder]
+    for database in databases:
+        database.empty_log()
+
+
 def select_in(connection: sqlite3.Connection, query: str, values: Sequence[Any], *rest: Any) -> list[Any]:
     """The rows of a query whose `{}` stands for any number of values, followed by `rest`."""
     rows = []
@@ -215,7 +232,7 @@ def marks(values: Sequence[Any]) -> str:
     return ",".join("?" * len(values))
 
 
-def _transact(connection: sqlite3.Connection, change: Callable[[sqlite3.Connection], T]) -> T:
+def transact(connection: sqlite3.Connection, change: Callable[[sqlite3.Connection], T]) -> T:
     # A deferred transaction that turns into a writer fails at once when busy, without waiting.
     with connection:
         connection.execute("BEGIN IMMEDIATE")

@@ -72,9 +72,6 @@ class RedisIndex:
         items, size, clock = self._call("usage")
         return Usage(int(items or 0), int(size or 0), float(clock or 0))
 
-    def files(self) -> dict[str, int]:
-        return {}
-
     def advance_clock(self, clock: float) -> None:
         self._call("advance_clock", clock)
 

@@ -39,7 +39,7 @@ def _upgrade(db: Connection) -> None:
     with suppress(OperationalError):  # On a full disk it must still open, so that space can be freed.
         with db:
             db.execute("BEGIN IMMEDIATE")
-            db.execute("UPDATE entries SET size = (size / ?1 + 1) * ?1 WHERE size % ?1", (BLOCK_BYTES,))
+            db.execute("UPDATE entries SET size = (size / ? + 1) * ? WHERE size % ?", [BLOCK_BYTES] * 3)
             db.execute("UPDATE usage SET bytes = (SELECT coalesce(sum(size), 0) FROM entries)")
             db.execute("PRAGMA user_version = 2")
         if not db.execute("PRAGMA auto_vacuum").fetchone()[0]:
@@ -98,9 +98,6 @@ class SqliteIndex:
     def usage(self) -> Usage:
         rows = self._rows(lambda db: db.execute("SELECT items, bytes, clock FROM usage"))
         return Usage(*rows[0]) if rows else Usage(0, 0, 0.0)
-
-    def files(self) -> dict[str, int]:
-        return {self.database.path: self.database.size()}
 
     def advance_clock(self, clock: float) -> None:
         self.database.write(lambda db: db.execute("UPDATE usage SET clock = max(clock, ?)", (clock,)))

@@ -9,13 +9,14 @@ from cachemgr.description import Operation, prefix_digests
 from cachemgr.errors import DamagedItemError, MissingItemError, UnansweredError, UnavailableError
 from cachemgr.filing import Filer
 from cachemgr.index import Entry, Filing, Index, origin_id, pages
+from cachemgr.index.database import empty_logs
 from cachemgr.item import MAX_ITEM_BYTES, Departure, Item
 from cachemgr.items.keeping import as_kept
 from cachemgr.items.removal import Remover, item_of
 from cachemgr.matching import by_origin
 from cachemgr.store import item_file
 from cachemgr.store.disk import DiskStore, Incoming
-from cachemgr.store.space import bookkeeping_bytes, in_blocks
+from cachemgr.store.space import bookkeeping_bytes, bytes_of, in_blocks
 from cachemgr_estimator.eviction import EvictionPolicy
 
 if TYPE_CHECKING:
@@ -167,10 +168,9 @@ class Items:
         return self.remover.evict(self.max_size, self.clock(), newcomers, self._bookkeeping)
 
     def _bookkeeping(self, items: int) -> int:
-        return bookkeeping_bytes(self.store.folder, items, self._databases())
-
-    def _databases(self) -> dict[str, int]:
-        return self.index.files()
+        if bytes_of(self.store.folder, "-wal") > self.max_size // 32:  # they should not crowd out items
+            empty_logs(self.store.folder)
+        return bookkeeping_bytes(self.store.folder, items)
 
     def _changed(self, added: Sequence[Entry], dropped: Sequence[Entry]) -> None:
         """For a subclass that derives something from the items."""
@@ -221,6 +221,7 @@ class Items:
         with suppress(UnavailableError):
             self.remover.expire(self.clock())
         usage = self.index.usage()
+        empty_logs(self.store.folder)
         bookkeeping = self._bookkeeping(usage.items)
         return Stats(usage.items, usage.bytes + bookkeeping, self.max_size, bookkeeping)
 

@@ -34,7 +34,7 @@ _FIND = [
     f"SELECT hash, place | 0, file FROM {tree} CROSS JOIN packs ON id = place >> {PACK_SHIFT} WHERE hash {{}}"
     for tree in ("recent", "settled")
 ]
-_FIND_ONE = " UNION ALL ".join(query.format("= ?1") for query in _FIND)
+_FIND_ONE = " UNION ALL ".join(query.format("= ?") for query in _FIND)
 _FIND_MANY = [query.format("IN ({})") for query in _FIND]
 
 
@@ -70,7 +70,7 @@ class RowIndex:
         if not self.database.in_use():
             return []
         if len(wanted) == 1:
-            return self.database.read(lambda db: db.execute(_FIND_ONE, wanted).fetchall())
+            return self.database.read(lambda db: db.execute(_FIND_ONE, [*wanted] * 2).fetchall())
         ordered = sorted(set(wanted))
         return self.database.read(
             lambda db: [row for each in _FIND_MANY for row in select_in(db, each, ordered)]
@@ -81,11 +81,10 @@ class RowIndex:
 
     def small_files(self, table: str, below: int, count: int) -> set[str]:
         """Of the packs under this size, in the groups that have at least so many."""
-        small = "FROM packs WHERE tab = ?1 AND bytes < ?2"
-        groups = f"SELECT group_hash {small} GROUP BY group_hash HAVING count(*) >= ?3"
-        return self._files(
-            f"SELECT file {small} AND group_hash IN ({groups})", text_bytes(table), below, count
-        )
+        small = "FROM packs WHERE tab = ? AND bytes < ?"
+        groups = f"SELECT group_hash {small} GROUP BY group_hash HAVING count(*) >= ?"
+        query = f"SELECT file {small} AND group_hash IN ({groups})"
+        return self._files(query, *(text_bytes(table), below) * 2, count)
 
     def _files(self, query: str, *values: object) -> set[str]:
         if not self.database.in_use():
@@ -114,7 +113,7 @@ class RowIndex:
             if added.rowcount:
                 base = (added.lastrowid or 0) << PACK_SHIFT
                 db.executemany(f"INSERT OR IGNORE INTO recent VALUES (?, ? + {base})", places)
-                db.execute("UPDATE counts SET live = live + ?1, recent = recent + ?1", (len(places),))
+                db.execute("UPDATE counts SET live = live + ?, recent = recent + ?", [len(places)] * 2)
                 _settle(db, 2 * len(places))
             elif unsent:
                 db.execute("UPDATE packs SET unsent = 1 WHERE file = ?", (file,))
@@ -129,7 +128,7 @@ class RowIndex:
                 rows for (rows,) in select_in(db, "SELECT total(rows) FROM packs WHERE file IN ({})", files)
             )
             select_in(db, "DELETE FROM packs WHERE file IN ({})", files)
-            db.execute("UPDATE counts SET live = live - ?1, dead = dead + ?1", (gone,))
+            db.execute("UPDATE counts SET live = live - ?, dead = dead + ?", (gone, gone))
             if db.execute("UPDATE counts SET dead = 0 WHERE dead * 3 > live").rowcount:
                 for tree in ("recent", "settled"):
                     db.execute(

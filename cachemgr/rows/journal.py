@@ -7,10 +7,12 @@ holds its keys in memory and fetches only what was appended since it last looked
 from collections.abc import Sequence
 from contextlib import suppress
 from sqlite3 import Connection
+from typing import Any
 from zlib import crc32
 
-from cachemgr.index.database import Database, select_in
+from cachemgr.index.database import Database, select_in, transact
 from cachemgr.records import pack, unpack
+from cachemgr.rows import salvage
 from cachemgr.rows.group import Group, Stored, group_named
 from cachemgr.rows.row import KEY_BYTES
 
@@ -65,6 +67,54 @@ def _head_checksum(name: bytes, keys: bytes, stamp: int) -> int:
     return crc32(keys, crc32(name, (stamp ^ stamp >> 32) & 0xFFFFFFFF)) >> 1
 
 
+class _Log(Database):
+    """It takes the sound batches along when its file, or its write-ahead log, turns out damaged."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path, _create, precious=True)
+        self._rescued: list[tuple[Any, ...]] = []
+
+    def _remove(self) -> None:
+        self._rescued = _sound_batches(salvage.pages_of(self.path, only_logged=False), 0) or self._rescued
+        super()._remove()
+
+    def _open(self, writable: bool) -> Connection:
+        # Before SQLite has cut the log short, and written over the rest.
+        logged = salvage.pages_of(self.path, only_logged=True) if writable else {}
+        db = super()._open(writable)
+
+        def restore(db: Connection) -> int:
+            rescued, self._rescued = self._rescued, []
+            return db.executemany(_APPEND, rescued + _sound_batches(logged, _last_id(db))).rowcount
+
+        if (self._rescued or (logged and salvage.highest_id(logged) > _last_id(db))) and transact(
+            db, restore
+        ):
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return db
+
+
+def _last_id(db: Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) FROM batches").fetchall()[0][0])
+
+
+def _sound_batches(pages: salvage.Pages, after: int) -> list[tuple[Any, ...]]:
+    """Oldest first, and ready to be appended."""
+    batches = []
+    for id, columns in sorted(salvage.rows_in(pages), key=lambda row: row[0]):
+        with suppress(TypeError, ValueError):
+            _, name, keys, stamp, checksum, body = columns
+            if id > after and (batch := _fields(name, keys, stamp, body))[4] == checksum:
+                batches.append(batch)
+    return batches
+
+
+def _fields(name: bytes, keys: bytes, stamp: int, body: bytes) -> tuple[Any, ...]:
+    size = max(len(body) + _ROW_BYTES * (len(keys) // KEY_BYTES), _BATCH_BYTES)
+    head = _head_checksum(name, keys, stamp)
+    return size, name, keys, stamp, head << 32 | crc32(body, head), body
+
+
 class _Table:
     def __init__(self) -> None:
         self.batches: list[Batch] = []
@@ -82,7 +132,7 @@ class _Table:
 
 class Journal:
     def __init__(self, path: str) -> None:
-        self.database = Database(path, _create, precious=True)
+        self.database = _Log(path)
         # The database's lock guards these.
         self._connection: Connection | None = None
         self._last = 0
@@ -93,12 +143,9 @@ class Journal:
     def append(self, name: bytes, rows: Sequence[Stored], full_bytes: int) -> bool:
         """The rows share a stamp. True for the one writer whose batch fills the journal."""
         keys, values, seconds, sides, stamps = zip(*rows, strict=True)
-        joined, body = b"".join(keys), pack((values, seconds, sides))
-        size = max(len(body) + _ROW_BYTES * len(rows), _BATCH_BYTES)
-        head = _head_checksum(name, joined, stamps[0])
-        fields = (size, name, joined, stamps[0], head << 32 | crc32(body, head), body)
+        fields = _fields(name, b"".join(keys), stamps[0], pack((values, seconds, sides)))
         end = self.database.read(lambda db: db.execute(_APPEND, fields).lastrowid) or 0
-        return end % full_bytes < size
+        return bool(end % full_bytes < fields[0])
 
     def _catch_up(self, db: Connection) -> dict[str, _Table]:
         if db is not self._connection:

@@ -183,9 +183,6 @@ class RowTables:
             for found in self._packs.of_table(table):
                 self._files.alone(partial(self._merger.thin, table, [found]))
 
-    def databases(self) -> dict[str, int]:
-        return {each.path: each.size() for each in (self._files.index.database, self._files.journal.database)}
-
     def check(self) -> None:
         """A damaged row index would hide rows for good, so it is dropped, and rebuilt as tables are read."""
         self._files.index.check()

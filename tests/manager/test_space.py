@@ -49,6 +49,19 @@ for turn in range(30):
     assert 0.3 * LIMIT < smaller.stats().bytes <= LIMIT // 2
 
 
+def test_the_logs_of_open_databases_count(cache_dir):
+    cache = open_embedded(cache_dir, LIMIT)
+    cache.add_rows("t", PLAIN, rows([-1]))
+    with closing(sqlite3.connect(next(cache_dir.glob("*/row-journal.sqlite")))) as reader:
+        reader.executescript("BEGIN; SELECT * FROM batches")  # so that the log cannot be emptied
+        for number in range(600):
+            cache.add_rows("t", PLAIN, rows([number]))
+
+        counted, on_disk = cache.stats().bytes, sum(path.stat().st_size for path in cache_dir.rglob("*"))
+
+    assert 0 < on_disk - counted < 1_200_000 < on_disk / 2
+
+
 def test_an_index_of_the_first_format_is_recounted_in_blocks(cache_dir):
     with tarfile.open(Path(__file__).parents[1] / "compatibility/cache-v1.tar.gz") as archive:
         archive.extractall(cache_dir, filter="data")
