@@ -125,17 +125,23 @@ class StoreTask(Task):
     light: bool = True
 
 
-@dataclass(slots=True, kw_only=True)
-class SampleTask(Task):
-    """Time the steps of a chain, and of those that follow from it, on a share of each leaf's records."""
+class SampledLeaves(NamedTuple):
+    """Some leaves of one chain, of whose records a `share` is used."""
 
     leaves: list[LeafTask]
     share: float
+    size: float
+    leaf_count: int
+    """With `size`, of all the chain's leaves."""
+
+
+@dataclass(slots=True, kw_only=True)
+class SampleTask(Task):
+    """Time the steps of some chains, and those that follow from them."""
+
+    chains: list[SampledLeaves]
     wanted: frozenset[int]
     """The steps to call."""
-    size: float
-    count: int
-    """With `size`, of all the chain's leaves."""
 
 
 def store_task(entry: Entry) -> StoreTask:

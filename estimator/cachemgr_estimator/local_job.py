@@ -1,5 +1,6 @@
 """The phase model of a job on measured rates: its stages' tasks, laid on the workers."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,8 +12,10 @@ from cachemgr_estimator.schedule import makespan
 
 _TASK_SECONDS = 0.0002
 _WARM_START_SECONDS = 0.003
-# A merge that takes longer has outgrown a partition, and is divided among this many tasks.
-_LONGEST_MERGE_SECONDS, _MERGE_WAYS = 0.4, 16
+PARTS = 96
+"""What a large result is cut into for the steps after it, give or take a half."""
+_MERGE_WAYS = 16
+_TRIED_PARTITIONS = 4
 _MERGE_PER_ENCODING = 2.0
 """Until a merge has been timed: it decodes its input and encodes its output."""
 
@@ -55,6 +58,8 @@ class Pool:
     always: bool = False
     """A cluster gets the tasks whether that pays or not."""
     started: bool = False
+    partition_weight: float = math.inf
+    """What one task holds in memory."""
 
     def seconds(self, tasks: Sequence[float], setup_seconds: float = 0.0) -> float:
         """The tasks' wall time, here or on the workers, by the same choice that a run makes."""
@@ -78,6 +83,13 @@ class StageCost:
     stored_bytes: float = 0.0
     ran: set[int] = field(default_factory=set)
     """The steps that have records to work on."""
+
+
+def dividing_passes(weight_in: float, weight_kept: float, partition: float) -> int:
+    """How often a merge scatters its input. A few partitions are merged at once if one can keep the keys."""
+    if weight_kept <= partition and weight_in <= _TRIED_PARTITIONS * partition:
+        return 0
+    return max(1, math.ceil(math.log(max(weight_in / partition, 1.0), _MERGE_WAYS)))
 
 
 def stage_cost(steps: Sequence[Step], workload: Workload, pool: Pool, disk: Link) -> StageCost:
@@ -152,13 +164,14 @@ def _add_merges(
         repeats = (records / split) ** (growth.exponent - 1) if records > split else 1.0
         return records * work.bytes_out / work.records_in * float(repeats)
 
-    levels = defaultdict[int, list[float]](list)
+    levels, ways, density = defaultdict[int, list[float]](list), 1, work.weight_out / work.bytes_out
     for merge in workload.merges:
-        seconds = _TASK_SECONDS + rate * sum(map(output_bytes, merge.sizes))
-        ways = _MERGE_WAYS if seconds > _LONGEST_MERGE_SECONDS else 1
-        levels[merge.height] += [seconds / ways] * ways
+        given, merged = sum(map(output_bytes, merge.sizes)), output_bytes(sum(merge.sizes))
+        ways = _MERGE_WAYS if dividing_passes(given * density, merged * density, pool.partition_weight) else 1
+        levels[merge.height] += [_TASK_SECONDS + rate * given / ways] * ways
         if step.store is not False:
-            merged = output_bytes(sum(merge.sizes))
             cost.stored_bytes += merged
             cost.merge_seconds += disk.seconds(round(merged))
+    if levels and step.rates.cutting_seconds:  # the last merge is the root's
+        levels[max(levels) + 1] = [step.rates.cutting_seconds * cost.records / ways] * ways
     cost.merge_seconds += sum(pool.seconds(levels[height]) for height in sorted(levels))

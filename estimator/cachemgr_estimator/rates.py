@@ -61,6 +61,8 @@ class Work:
     """How many splits were the first in their process, where they may have had a model to load."""
     first_seconds: float = 0.0
     first_records: float = 0.0
+    weight_out: float = 0.0
+    """What its encoded output takes in memory, which decides how a merge is divided."""
 
     def mark_first(self) -> None:
         self.firsts, self.first_seconds, self.first_records = 1, self.seconds, self.records_in
@@ -150,6 +152,8 @@ class Rates:
     """The captured variable that it changes, which confines it to one process."""
     live: bool = False
     """Its output cannot be encoded, and so cannot come back from a worker."""
+    cutting_seconds: float = 0.0
+    """From a sample: cutting a record of its merged result into parts. A run counts that as merging."""
 
     def after(self, work: Work) -> "Rates":
         """A run's figures replace a sample's, and are averaged with earlier runs'."""

@@ -133,3 +133,47 @@ def test_a_step_that_the_sample_never_reached_is_named(numbers):
     assert plan.advice == [
         "taken to be quick, but never timed on this host: counted; only a run can time that"
     ]
+
+
+def test_a_sample_goes_through_a_join(clock, numbers):
+    """One left record in five has a match, and then three."""
+    table = cm.from_items([(key, n) for key in range(0, 100, 5) for n in range(3)])
+    joined = numbers.map(lambda line: (int(line) * 7 % 100, line)).join_by_key(table)
+
+    plan = joined.map(clock.step(0.001)).plan(sample=True)
+
+    assert (plan.predicted_seconds, plan.advice) == (pytest.approx(6, rel=0.1), [])
+
+
+def test_a_step_added_after_a_join_is_sampled_from_the_stored_sides(clock, numbers, calls):
+    joined = numbers.map(counted).map(lambda line: (line[-1], line)).join_by_key(cm.from_items([("1", 1)]))
+    with cm.configure(policy="always"):
+        joined.count()
+        calls()
+        plan = joined.map(clock.step(0.001)).plan(sample=True)
+
+    assert (plan.predicted_seconds, calls()) == (pytest.approx(1, rel=0.1), {})
+
+
+def test_a_left_record_is_not_passed_on_as_unmatched_for_want_of_the_whole_right_side(clock, numbers):
+    def noted(pair):
+        assert pair[1][1] is not None
+
+    pairs = numbers.map(lambda line: (line, 1))
+    joined = pairs.join_by_key(pairs.reduce_by_key(max), how="left")
+
+    plan = joined.map(clock.step(0.001, noted)).plan(sample=True)
+
+    assert (plan.predicted_seconds, plan.advice) == (pytest.approx(10, rel=0.1), [])
+
+
+def test_a_sample_times_the_merging_too(clock, numbers):
+    """Every split has each key once, so the reducer is called only in the merges."""
+    slow = clock.step(0.001)
+    job = numbers.map(lambda line: (int(line) % 500, 1))
+    job = job.reduce_by_key(cm.op(lambda a, b: slow(a + b), ignore=["clock"]))
+
+    plan = job.plan(sample=True)
+    job.collect()
+
+    assert plan.phases["reduce"] > 0.2 * cm.last_report().seconds

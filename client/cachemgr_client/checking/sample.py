@@ -121,7 +121,7 @@ class _Trial:
             sides.append(operator.result())
         left, right = sides
         check_keys_can_meet(left.facts["keys"], right.facts["keys"])
-        pieces, merging = [*left.pieces[1:], *right.pieces[1:]], Merging(False, tuple(right.facts["fields"]))
+        pieces, merging = [*left.pieces[1:], *right.pieces[1:]], Merging.of(self.step, [right])
         probe = operator_class(self.step)(self.step, self._tools, pieces, len(left.pieces) - 1, merging)
         return list(islice(chain.from_iterable(probe), MAX_RECORDS))
 

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from cachemgr_client.data.pieces import Piece, weight
+from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators.context import Tools
 from cachemgr_client.operators.copies import copied
@@ -29,6 +30,13 @@ class Merging(NamedTuple):
     """The fields of the side that a record may lack."""
     shared: tuple[Any, ...] = ()
     """Key fields that have one name on both sides, and so appear once."""
+
+    @classmethod
+    def of(cls, step: Step, rights: Iterable[Result], unmatched: bool = False) -> "Merging":
+        fields = dict.fromkeys(name for leaf in rights for name in leaf.facts["fields"])
+        on, right_on = (side.parameters["on"] or () for side in step.inputs)
+        shared = tuple(name for name, other in zip(on, right_on, strict=True) if name == other)
+        return cls(unmatched, tuple(fields) if step.parameters["how"] in ("left", "outer") else (), shared)
 
 
 def _groups(tools: Tools, rows: list[Piece], wanted: Set[Any] | None = None) -> dict[Any, list[Any]]:

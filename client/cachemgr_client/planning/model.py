@@ -91,6 +91,7 @@ class Model:
 
     def _costs(self, rates: Callable[[Step], Rates | None], misses: Misses, planned: Any) -> _Costs:
         planner, costs, pool = self._planner, _Costs(), replace(self._pool)
+        pool.partition_weight = planner.session.limits.partition_weight
         outputs: dict[Stage, tuple[float, float, int]] = {}  # records, the share that is new, and leaves
         counted: set[Chain] = set()
         for stage in planner.job.stages if planned is None else planner.plan.needed:
@@ -125,6 +126,8 @@ class Model:
         """How many of a chain's steps lie behind the last output that earlier runs stored."""
         planner = self._planner
         steps = planner.cached_scope(chain).steps if planner.matcher.enabled else ()
+        if not any(r and not r.sampled for r in map(planner.rates.own, planner.job.steps)):
+            return len(steps)  # whoever stored the earlier items is taken to have run this job
         own = map(planner.rates.own, steps)
         return max((at for at, r in enumerate(own, 1) if r and not r.sampled and r.work.bytes_out), default=0)
 
@@ -154,6 +157,10 @@ class Model:
             if by_row or link in counted:
                 known = replace(known, work=replace(known.work, seconds=0.0), setup_seconds=0.0)
             counted.add(link)
+            if link is chain and stage.codes and (codes := rates_of(stage.codes[0].steps[-1])):
+                aside = codes.work.scaled_to(known.work.records_out)
+                seconds = known.work.seconds + aside.seconds + aside.coding_seconds
+                known = replace(known, work=replace(known.work, seconds=seconds))
             stores = step.id not in self._modes.uncached and (step.source is None or link is chain)
             chance = RESULT_CHANCE if link is chain else self._chances.get(step.id, STEP_CHANCE)
             modelled.append(local_job.Step(known, stores and session.policy.stores(step), chance))

@@ -4,10 +4,8 @@ from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain, Stage
 from cachemgr_client.planning.plan import Wanted
 from cachemgr_client.planning.tree import Subtree
-from cachemgr_estimator.local_job import Leaf, Merge, Workload
+from cachemgr_estimator.local_job import PARTS, Leaf, Merge, Workload
 
-# What `Shuffle.cut_parts` makes of a large result, give or take a half.
-_PARTS = 96
 _MERGED = (Shape.TREE, Shape.FLAT, Shape.SEGMENTED)
 
 
@@ -36,14 +34,14 @@ def changed_share(stage: Stage, chain: Chain, left: Workload) -> float:
     share = sum(leaf.size for leaf in left.leaves if leaf.start < chain.depth) / (left.size or 1)
     # Merging by key or sorting scatters any new record's effect over all parts.
     in_order = stage.step is not None and stage.step.kind.keeps_order
-    return min(1.0, share + 2 / _PARTS) if share and in_order else float(share > 0)
+    return min(1.0, share + 2 / PARTS) if share and in_order else float(share > 0)
 
 
 def expected_workload(
     stage: Stage, count: int | None, records: float, changed: float, covered: int
 ) -> Workload:
     """Of a chain whose input is yet to be computed. Items cover so many steps of each unchanged leaf."""
-    count = min(round(records), _PARTS if count is None else count)
+    count = min(round(records), PARTS if count is None else count)
     leaves = [Leaf(records / count, 0 if at < changed * count else covered) for at in range(count)]
     return Workload(
         records, leaves, [Merge(1, [leaf.size for leaf in leaves])] if stage.shape in _MERGED else []

@@ -30,10 +30,7 @@ class JoinFeed:
         )
         self._rows = [piece for piece in rows if piece.records]
         self._right = digest_of("side", self._keys_only, part_origins(right_stage, self._rows))
-        fields = dict.fromkeys(name for leaf in rights for name in leaf.facts["fields"])
-        on, right_on = (side.parameters["on"] or () for side in feed.step.inputs)
-        shared = tuple(name for name, other in zip(on, right_on, strict=True) if name == other)
-        self._merging = Merging(feed.unmatched, tuple(fields) if how in ("left", "outer") else (), shared)
+        self._merging = Merging.of(feed.step, rights, feed.unmatched)
         most_weight = WHOLE_SIDE_PARTITIONS * state.session.limits.partition_weight
         every = [*self._rows, *(leaf.pieces[0] for leaf in self._lefts)]
         self._is_small = weight(self._rows) <= most_weight or any(piece.live for piece in every)

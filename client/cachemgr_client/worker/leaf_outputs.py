@@ -1,6 +1,7 @@
 """Finish the outputs of a leaf's passes, measure them, and store those that pay."""
 
 from cachemgr_client.data import notices
+from cachemgr_client.data.pieces import weight
 from cachemgr_client.data.provenance import Cost, Provenance, Result
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import blame
@@ -32,9 +33,9 @@ class LeafOutputs:
             return result
         result.provenance.spend(step.id, Cost(at.coding_seconds))
         gathered = 0 if at.output else result.records
-        context.metrics.work[step.id].add(
-            Work(records_out=gathered, coding_seconds=at.coding_seconds, bytes_out=result.length, splits=1)
-        )
+        work = Work(records_out=gathered, coding_seconds=at.coding_seconds, bytes_out=result.length, splits=1)
+        work.weight_out = weight(result.pieces)
+        context.metrics.work[step.id].add(work)
         return result
 
     def store_result(self, at: Pass, result: Result) -> None:

@@ -2,23 +2,25 @@
 
 import math
 import random
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain as concatenated
 from statistics import StatisticsError, linear_regression
 from typing import Any
 
-from cachemgr_client.data.errors import UserError
+from cachemgr_client.data.errors import StoppedError, UserError
 from cachemgr_client.graph.kinds import Shape
-from cachemgr_client.graph.stages import Chain
+from cachemgr_client.graph.stages import Chain, Stage
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import operator_class
-from cachemgr_client.tasks import Reply, SampleTask, TimedRows
+from cachemgr_client.tasks import Reply, SampledLeaves, SampleTask, TimedRows
 from cachemgr_client.worker.calls import Calls
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import blame
 from cachemgr_client.worker.leaf import BATCH_RECORDS, LeafRun
-from cachemgr_estimator.rates import Growth, Rates, Work, extrapolated
+from cachemgr_client.worker.sampled_stages import Sampled, SampledSide, StageSampler
+from cachemgr_estimator.rates import Rates, Work
 
 _PAID_RECORDS = 4
 _ALLOWED_SECONDS = 1.0
@@ -84,62 +86,110 @@ class _Sampler:
         self._task = task
         self._timer = context.clock.timer
         self.rates: dict[int, Rates] = {}
+        self._stages = StageSampler(context, self.rates)
+        self._sides = defaultdict[Stage, SampledSide](SampledSide)
+        self._ended_by = {stage.step: stage for stage in context.job.stages}
 
     def run(self) -> None:
-        task, chooser, reading, records = self._task, random.Random(0), Work(), []
-        for leaf in task.leaves:
+        for chosen in self._task.chains:
+            self._read(chosen)
+        for chain in self._context.job.chains:
+            if chain.step and chain.feed.stages and not (chain.parent or chain.feed.unmatched):
+                self._join(chain)
+
+    def _read(self, chosen: SampledLeaves) -> None:
+        chooser, reading, records, stored = random.Random(0), Work(), [], []
+        for leaf in chosen.leaves:
             if reading.seconds > _ALLOWED_SECONDS:
                 break
             began, run = self._timer(), LeafRun(self._context, leaf, partial=True)
-            start = run.starts[0]
-            whole = list(concatenated.from_iterable(run.batches(start)))
+            start, top = run.starts[0], run.starts[0].top.chain
             size = sum(split.size for split in leaf.splits) or sum(piece.records for piece in leaf.inputs)
+            if start.given and top.step and top.step.kind.shape is Shape.APART:
+                stored.append(start.given)
+                reading.add(Work(0.0, size, start.given.records - start.given.pieces[0].records))
+                continue
+            whole = list(concatenated.from_iterable(run.batches(start)))
             reading.add(Work(self._timer() - began, size, len(whole), splits=1))
-            count = min(
-                math.ceil(max(task.share * len(whole), _LEAST_RECORDS / len(task.leaves))), len(whole)
-            )
+            least = _LEAST_RECORDS / len(chosen.leaves)
+            count = min(math.ceil(max(chosen.share * len(whole), least)), len(whole))
             offset = chooser.randint(0, len(whole) - count)
             records.append(whole[offset : offset + count])
         if not reading.records_in:
             return
-        top = start.top.chain
+        total = chosen.size * reading.records_out / reading.records_in
+        if stored:
+            self._sides[self._ended_by[top.step]].add(stored, total, chosen.leaf_count)
+            return
         if start.match:  # an item from another host says what its steps took
             each = reading.records_in / reading.splits
             for step in top.steps:
                 cost = start.match.provenance.costs[step.id]
                 out = reading.records_out / reading.splits
-                self.rates[step.id] = Rates(
-                    Work(cost.seconds, each if step is top.steps[0] else out or 1, out), sampled=True
-                )
+                work = Work(cost.seconds, each if step is top.steps[0] else out or 1, out)
+                self.rates.setdefault(step.id, Rates(work, sampled=True))
         elif top.step:
             self.rates[top.step.id] = Rates(reading, sampled=True)
         # Interleaved, so that a step that runs out of time has not seen only one leaf.
         runs = [part[at : at + 4] for at in range(0, max(map(len, records)), 4) for part in records]
-        total = task.size * reading.records_out / reading.records_in
-        self._follow(top, list(concatenated.from_iterable(runs)), total, task.count)
+        self._follow(top, Sampled(list(concatenated.from_iterable(runs)), total, chosen.leaf_count))
 
-    def _follow(self, chain: Chain, records: list[Any], total: float, leaves: int) -> None:
-        """`total` is how many records the real run has where the sample has these."""
-        for child in chain.children if records else ():
+    def _follow(self, chain: Chain, given: Sampled) -> None:
+        for child in chain.children if given.records else ():
             step = child.step
             if step is None or step.id not in self._task.wanted or step.id in self.rates:
                 continue
             if step.is_paid and not paid_records(step):
                 continue
+            output = self._step(step, given)
+            work = self.rates[step.id].work
+            work.seconds += given.decoding * work.records_in
+            if output is None:
+                continue
             if step.kind.shape is Shape.NARROW:
-                output, seen = self._narrow(step, list(records), total / leaves)
-                self._follow(child, output, total * len(output) / seen, leaves)
-            elif step.kind.shape is not Shape.APART:
-                output = self._wide(step, records, total, leaves)
-                # A sample's groups are incomplete, and a function may refuse what no real run would give it.
-                with suppress(UserError):
-                    for later in self._context.job.chains:
-                        if later.step is None and later.feed.stages[0].step is step:
-                            self._follow(later, output, self.rates[step.id].growth.at(total), 1)
+                self._follow(child, output)
+                # A run frees each batch too, in the time of its steps.
+                began = self._timer()
+                output.records.clear()
+                work.seconds += self._timer() - began
+                continue
+            # A sample's groups are incomplete, and a function may refuse what no real run would give it.
+            with suppress(UserError):
+                for later in self._context.job.chains:
+                    if later.step is None and later.feed.stages[0].step is step:
+                        self._follow(later, output)
 
-    def _narrow(self, step: Step, records: list[Any], per_leaf: float) -> tuple[list[Any], int]:
+    def _step(self, step: Step, given: Sampled) -> Sampled | None:
+        """The records that it gives, unless it is the side of a join."""
+        if step.kind.shape is Shape.NARROW:
+            return self._narrow(step, given)
+        stage = self._ended_by[step]
+        try:
+            if step.kind.shape is not Shape.APART:
+                most = paid_records(step) if step.is_paid else None
+                return self._stages.merge(stage, given._replace(records=given.records[:most]))
+            result, _ = self._stages.gather(step, given.records, work := Work())
+        except StoppedError:
+            raise
+        except Exception as error:
+            raise blame(error, step, occasion=", on a sample") from None
+        work.splits = len(given.records) / given.per_leaf
+        self.rates[step.id] = Rates(work, sampled=True)
+        self._sides[stage].add([result], given.total, given.leaves)
+        return None
+
+    def _join(self, chain: Chain) -> None:
+        step, stages = chain.steps[0], chain.feed.stages
+        if step.id in self._task.wanted and all(stage in self._sides for stage in stages):
+            left, right = (self._sides[stage].over(len(stage.chains)) for stage in stages)
+            if joined := self._stages.join(step, left, right):
+                # A side may come from incomplete groups.
+                with suppress(UserError):
+                    self._follow(chain, joined)
+
+    def _narrow(self, step: Step, given: Sampled) -> Sampled:
         """Calls grow from one record, so a slow step is not given hundreds. The first may load a model."""
-        full = step.parameters.get("size") or step.batch or BATCH_RECORDS
+        records, full = given.records, step.parameters.get("size") or step.batch or BATCH_RECORDS
         output, calls, seen, spent = list[Any](), list[tuple[int, float]](), 0, 0.0
         most = min(len(records), paid_records(step)) if step.is_paid else len(records)
         while seen < most and spent <= (_ALLOWED_SECONDS if seen > _FEW_RECORDS else _MOST_SECONDS):
@@ -153,7 +203,9 @@ class _Sampler:
             seen, spent = seen + len(chunk), spent + calls[-1][1] * (len(calls) > 1)
         (_, first), *later = calls
         batched = "size" in step.parameters or bool(step.batch)
-        rate = _rate(later or calls, min(full, max(per_leaf, 1.0)) if batched else None)
+        rate = _rate(later or calls, min(full, given.per_leaf) if batched else None)
+        # A costly call, as to a service, is not taken to depend on the size of its group.
+        rate *= given.swelling if rate < self._context.session.limits.costly_seconds else 1.0
         setup = first - later[0][1] if later and first > max(3 * later[0][1], _LEAST_SETUP_SECONDS) else 0.0
         self._context.tools.writer().write(output[:1]).finish()  # the codec prepares for a type once
         began, piece = self._timer(), self._context.tools.writer().write(output[:_ENCODED_RECORDS]).finish()
@@ -162,34 +214,7 @@ class _Sampler:
             rate * seen, seen, len(output), 0.0, (self._timer() - began) * scale, piece.length * scale
         )
         self.rates[step.id] = Rates(work, setup, sampled=True)
-        return output, seen
-
-    def _wide(self, step: Step, records: list[Any], total: float, leaves: int) -> list[Any]:
-        """Its output after a quarter, a half and all of the sample shows how keys repeat."""
-        combiner, sizes, seconds = operator_class(step)(step, self._context.tools), [], 0.0
-        records = records[: paid_records(step)] if step.is_paid else records
-        count, per_leaf = len(records), max(total / leaves, 1.0)
-        try:
-            for start, stop in ((0, count // 4), (count // 4, count // 2), (count // 2, count)):
-                began = self._timer()
-                combiner.apply(records[start:stop], False)
-                seconds, began = seconds + self._timer() - began, self._timer()
-                sizes.append(combiner.result())
-            coding, output = self._timer() - began, combiner.records()
-        except Exception as error:
-            raise blame(error, step, occasion=", on a sample") from None
-
-        def grown(measure: str, records_in: float) -> float:
-            quarter, half, whole = (getattr(result, measure) for result in sizes)
-            return extrapolated(quarter, half, whole, max(records_in, 1.0) / count)
-
-        splits = count / per_leaf
-        length = splits * grown("length", per_leaf)
-        work = Work(seconds, count, splits * grown("records", per_leaf), bytes_out=length, splits=splits)
-        work.coding_seconds = coding * length / max(sizes[-1].length, 1)
-        growth = Growth.through((per_leaf, grown("records", per_leaf)), (total, grown("records", total)))
-        self.rates[step.id] = Rates(work, growth=growth, sampled=True)
-        return output  # type: ignore[no-any-return]
+        return Sampled(output, given.total * len(output) / seen, given.leaves)
 
 
 def _rate(calls: list[tuple[int, float]], batch_size: float | None) -> float:
