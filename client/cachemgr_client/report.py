@@ -123,7 +123,7 @@ class Plan(_Summary):
     """In its `steps`, `computed` is at most, unless the step is `estimated`."""
 
     estimated: list[str]
-    """The steps after a `flat_map`, `map_batches` or join with work to do, which may give any number."""
+    """The steps after one that may give any number of records, such as a `flat_map` with work to do."""
     uncached_seconds: float | None
     """The same run with an empty cache."""
     low: float | None

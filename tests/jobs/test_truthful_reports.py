@@ -8,7 +8,7 @@ import time
 import pytest
 
 import cachemgr_client as cm
-from tables import reviews_rows, shout, step_named
+from tables import Table, reviews_rows, shout, step_named
 
 STATEFUL_JOB = """
     import sys, time
@@ -180,3 +180,80 @@ def test_a_step_that_runs_uncached_does_not_confine_earlier_steps_to_this_proces
 
     assert [number for number, _ in placed] == list(range(300))
     assert len({pid for _, pid in placed} - {os.getpid()}) == 2
+
+
+def reasons():
+    return [str(reason) for reason in cm.last_report().reasons]
+
+
+@pytest.mark.parametrize("job", [None, "named"])
+@pytest.mark.parametrize("first", [True, False], ids=["on the right", "on the left"])
+def test_a_join_that_is_added_or_removed_is_an_edit(reviews, tmp_path, job, first):
+    products = Table(tmp_path / "products.jsonl", [{"sku": 1, "brand": "Leaf"}]).read()
+    copies = reviews.read().map(dict)
+    joined = copies.join(products, on="sku") if first else products.join(copies, on="sku")
+    with cm.configure(job=job):
+        copies.map(len).collect()
+        joined.map(len).collect()
+        assert reasons() == [
+            "code-changed: the step join was added",
+            f"input-changed: {tmp_path / 'products.jsonl'} is new",
+        ]
+        if first and not job:
+            copies.map(sorted).collect()
+            assert reasons()[0] == "code-changed: the step join was removed"
+
+
+def test_a_run_after_a_peek_is_set_against_the_last_full_run(reviews):
+    def job(least):
+        return reviews.read(split_size=2000).filter(lambda row: row["stars"] >= least)
+
+    job(1).collect()
+    job(2).show(3)
+    assert reasons() == ["value-changed: least"]
+    job(2).collect()
+    assert reasons() == ["value-changed: least"]
+    job(3).show(3)
+    job(1).map(len).show(3)
+    assert "value-changed: least" in reasons()
+
+
+def test_the_types_of_a_reader_are_no_step_of_their_own(tmp_path):
+    (tmp_path / "in.csv").write_text("n,word\n1,a\n2,b\n")
+    job = cm.read_csv(tmp_path / "in.csv", types={"n": int}).map(len)
+
+    plan = job.plan()
+    job.collect()
+
+    for account in (plan, cm.last_report()):
+        assert [(step.name, step.computed, step.inputs) for step in account.steps] == [
+            ("read_csv", 2, ()),
+            ("len", 2, (0,)),
+        ]
+    assert "types" not in plan.job.partition(":")[2] and "map(types)" not in repr(job)
+
+
+@pytest.mark.parametrize("how", ["inner", "left", "outer", "semi", "anti"])
+def test_a_plan_counts_the_paid_calls_after_a_join_of_known_records(reviews, log, tmp_path, how):
+    rows = [{"sku": sku, "brand": f"{sku % 7}{n}"} for sku in range(100, 200) for n in range(2)]
+    products = Table(tmp_path / "products.jsonl", rows)
+    paid = named(log, "paid", lambda row: row["sku"], keep=True)
+    job = reviews.read(split_size=2000).join(products.read(), on="sku", how=how).map(paid)
+
+    for _ in range(2):
+        plan = job.plan()
+        assert (log.take(), plan.estimated) == ({}, [])
+        job.collect()
+        assert step_named(plan, "paid").computed == log.take()["paid"] > 0
+        products.change([0], sku=5)
+        reviews.append(reviews_rows(len(reviews.rows) + 120, start=len(reviews.rows)))
+
+
+def test_a_plan_bounds_the_calls_after_a_join_only_if_it_knows_the_right_side(reviews, log):
+    twice, paid = cm.from_items([{"sku": 1}, {"sku": 1}]), named(log, "paid", len, keep=True)
+
+    bounded = reviews.read().map(dict).join(twice, on="sku").map(paid).plan()
+    guessed = reviews.read().join(twice.map(dict), on="sku").map(paid).plan()
+
+    assert (step_named(bounded, "paid").computed, bounded.estimated) == (600, [])
+    assert guessed.estimated == ["paid"]

@@ -41,7 +41,7 @@ def _lines(output: Node, dot: str) -> list[tuple[str, str]]:
         if node.source:
             texts[node] = repr(node.source)
         else:
-            texts[node] = texts[inputs[node][0]] + dot + call
+            texts[node] = texts[inputs[node][0]] + ("" if node.kind.part_of else dot + call)
         if node in named:
             lines.append((f"d{len(lines) + 1}", texts[node]))
             texts[node] = lines[-1][0]

@@ -156,9 +156,9 @@ class Planning:
 
         job = self._run.job
         after = job.from_on(step for step in job.steps if counts.multiplying.intersection(step.inputs))
-        steps = list(map(planned, job.shown, record.steps))
+        steps = list(map(planned, job.reported, record.steps))
         return Plan(
-            estimated=[each.name for step, each in zip(job.shown, steps, strict=True) if step.id in after],
+            estimated=[each.name for step, each in zip(job.reported, steps, strict=True) if step.id in after],
             job=record.job,
             steps=steps,
             splits_exact=record.splits_exact,

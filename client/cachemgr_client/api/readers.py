@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachemgr.errors import InputError
 from cachemgr_client.api.dataset import Dataset, OnError
+from cachemgr_client.graph import kinds
 from cachemgr_client.sources import DEFAULT_SPLIT_SIZE, FilesSource, Paths, TextSource
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def read_csv(
 
     options = checked_options(delimiter, skip_rows, skip_footer, header, columns, quoting, escapechar)
     rows: Dataset[dict[str, Any]] = Dataset(CsvSource(paths, options, encoding, split_size))
-    return rows if types is None else rows.map(converter(types))
+    return rows if types is None else rows._then(kinds.TYPES, converter(types))
 
 
 def read_files(paths: Paths) -> "Dataset[Path]":

@@ -47,7 +47,9 @@ class Job:
             self._paths[step] = self._paths_through(step)
         self.outputs = [self._stage_giving(compiled[node]) for node in nodes]
         self.shown = [step for step in self.steps if not step.kind.hidden]
-        named = [step.label for step in self.shown if step.inputs] or [step.label for step in self.shown]
+        self.reported = told = [step for step in self.shown if not step.kind.part_of]
+        """The steps that a report has a line for."""
+        named = [step.label for step in told if step.inputs] or [step.label for step in told]
         self.name = name or job_name(main_script(), named)
 
     @cached_property
@@ -80,7 +82,8 @@ class Job:
     def _step(self, node: Node, inputs: tuple[Step, ...]) -> Step:
         step, last = Step(len(self.steps), node, inputs), self.steps[-1] if self.steps else None
         if last:
-            step.number = last.number + (not (last.kind.hidden and last.inputs))
+            continues = (last.kind.hidden and last.inputs) or (step.kind.part_of and not step.kind.hidden)
+            step.number = last.number + (not continues)
         self.steps.append(step)
         return step
 

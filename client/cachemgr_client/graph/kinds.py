@@ -45,7 +45,7 @@ class Kind(NamedTuple):
     hidden: bool = False
     """The user did not ask for it as a step, so reports leave it out."""
     part_of: str = ""
-    """For a hidden step that prepares another's input: the name under which its time and errors are told."""
+    """For a step that does some of another's work: the name under which its time and errors are told."""
     aside: bool = False
     """It only describes the output of the step before it, which takes its errors. No split counts for it."""
 
@@ -53,6 +53,7 @@ class Kind(NamedTuple):
 _NARROW, _ONE = Shape.NARROW, (1, 1)
 
 MAP = Kind("map", _NARROW, "narrow.Map", answer="value", outputs=_ONE, exact=True)
+TYPES = MAP._replace(part_of="read_csv")
 FLAT_MAP = Kind("flat_map", _NARROW, "narrow.FlatMap", answer="list", exact=True)
 FILTER = Kind("filter", _NARROW, "narrow.Filter", answer="truth", outputs=(0, 1), exact=True)
 MAP_VALUES = Kind("map_values", _NARROW, "narrow.MapValues", 1, "value", _ONE, takes_pairs=True, exact=True)

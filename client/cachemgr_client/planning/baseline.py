@@ -21,19 +21,33 @@ _RUNS_ASKED_FOR = 30
 
 class Baseline:
     def __init__(
-        self, job: Job, session: Session, names: Sequence[Name], site: list[Any] | None = None
+        self,
+        job: Job,
+        session: Session,
+        names: Sequence[Name],
+        site: list[Any] | None = None,
+        forerunners: Sequence[Name] = (),
     ) -> None:
-        """`names` are those under which the job's last run is remembered, the most exact first."""
+        """`names` are those under which the job's last run is remembered, the most exact first.
+
+        `forerunners` are those of jobs that it may have grown out of.
+        """
         self._job = job
         self._session = session
         self._site = site
-        self._names = [("baseline", *name) for name in names]
-        if site:
-            self._names.insert(0, (*self._names[0], tuple(site[1])))
+        names = [(*names[0], tuple(site[1])), *names] if site else names
+        # A peek leaves most of the work undone, so the full run must still be set against the last full one.
+        peeks = any(stage.inner and stage.step and stage.step.kind.hidden for stage in job.outputs)
+        self._names = [("peek" if peeks else "baseline", *name) for name in names]
+        self._sought = [[("baseline", *name) for name in (*names, *forerunners)], *[self._names] * peeks]
 
     @cached_property
     def before(self) -> dict[str, Any] | None:
-        found = (self._session.hints.recall([name])[0] for name in self._names)
+        found = filter(None, map(self._recall, self._sought))
+        return max(found, key=lambda each: each.get("time", 0.0), default=None)
+
+    def _recall(self, names: list[Name]) -> dict[str, Any] | None:
+        found = (self._session.hints.recall([name])[0] for name in names)
         return next((each for each in found if each and not self._is_anothers(each.get("site"))), None)
 
     def _is_anothers(self, site: list[Any] | None) -> bool:
@@ -80,6 +94,7 @@ class Baseline:
 
     def remember(self, **inputs: Any) -> None:
         baseline = {"outline": outline(self._job), "edited": self.edited, "site": self._site, **inputs}
+        baseline["time"] = self._session.clock.now()
         self._session.hints.remember(dict.fromkeys(self._names, baseline))
 
     def edits_under_a_version(self) -> Iterator[str]:
@@ -121,6 +136,7 @@ def outline(job: Job) -> Outline:
         {
             "kind": step.kind.name,
             "label": step.label,
+            "meets": len(step.inputs) > 1,
             "digest": step.operation.fingerprint,
             "parameters": {name: repr(value) for name, value in _parameters(step).items()},
             "parts": step.fingerprint.parts if step.fingerprint else {},
@@ -148,23 +164,30 @@ def code_changes(before: Outline, job: Job) -> Iterator[tuple[Step, Reason]]:
             old is None or old["label"] != step.label or new["digest"] in digests
         )
         if old is None or old["kind"] != new["kind"] or moved:
-            yield step, Reason("code-changed", step.label, _reshaped(before, steps, at))
+            step, detail = _reshaped(before, steps, at)
+            yield step, Reason("code-changed", step.label, detail)
             return
         found = [*_parameter_changes(old, new), *differences(old["parts"], new["parts"])]
         for kind, detail in found or [("code-changed", step.label)]:
             yield step, Reason(kind, step.label, detail)
     if len(before) > len(steps):
-        yield (
-            steps[-1],
-            Reason("code-changed", steps[-1].label, f"the step {before[len(steps)]['label']} was removed"),
-        )
+        yield steps[-1], Reason("code-changed", steps[-1].label, _removal(before[len(steps) :], 0))
 
 
-def _reshaped(before: Outline, steps: list[Step], at: int) -> str:
+def _reshaped(before: Outline, steps: list[Step], at: int) -> tuple[Step, str]:
+    """A join or a union comes after the steps of its other input, but it is what the user added."""
+    step, meetings = steps[at], [each for each in steps[at:] if len(each.inputs) > 1]
     if len(before) < len(steps):
-        return f"the step {steps[at].label} was added"
-    old = before[at]["label"]
-    return f"the step {old} was removed" if len(before) > len(steps) else f"{steps[at].label} replaced {old}"
+        step = meetings[0] if len(meetings) > sum(old.get("meets", 0) for old in before[at:]) else step
+        return step, f"the step {step.label} was added"
+    if len(before) > len(steps):
+        return step, _removal(before[at:], len(meetings))
+    return step, f"{step.label} replaced {before[at]['label']}"
+
+
+def _removal(rest: Outline, meetings_left: int) -> str:
+    meetings = [old for old in rest if old.get("meets")]
+    return f"the step {(meetings if len(meetings) > meetings_left else rest)[0]['label']} was removed"
 
 
 def _parameter_changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -1,17 +1,22 @@
 """How many records each step would be given at most, found without calling any of them."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain as concatenated
 from typing import Any
 
 from cachemgr_client.data.answers import CHANGED, FAILED
 from cachemgr_client.data.metrics import Metrics
+from cachemgr_client.data.pieces import weight
+from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain, Stage
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import operator_class
 from cachemgr_client.operators.context import Tools
+from cachemgr_client.operators.join import WHOLE_SIDE_PARTITIONS, Merging
+from cachemgr_client.operators.join_sides import canonical
 from cachemgr_client.operators.narrow import SKIPPED
 from cachemgr_client.planning.plan import Wanted
 from cachemgr_client.planning.resolve import Planner
@@ -22,6 +27,8 @@ from cachemgr_client.worker.calls import decoded
 
 # Past this much input, records are counted only where a step's calls depend on it.
 _COUNTED_BYTES = 32 * 1024**2
+# What a plan holds of the sides of joins, and of the output of one probe.
+_SIDE_BYTES, _JOINED_RECORDS = 128 * 1024**2, 1_000_000
 
 
 class Counts:
@@ -38,6 +45,8 @@ class Counts:
         self._missing: dict[Step, set[bytes]] = {}
         self._seen: set[tuple[Chain, int]] = set()
         self._read = Counter[str]()
+        self._sides = defaultdict[Stage, list[Result | float]](list)
+        """For each leaf of a join's side that calls depend on: its result, or a bound on its records."""
         self._outputs: dict[Stage, float] = {
             stage: result.records for stage, result in planner.plan.stored.items()
         }
@@ -46,7 +55,7 @@ class Counts:
 
     def _stage(self, stage: Stage) -> float:
         """The most records in its result."""
-        step, records = stage.step, sum(map(self._chain, stage.chains))
+        step, records = stage.step, sum(self._chain(stage, chain) for chain in stage.chains)
         if stage.inner and step:
             self.computed[step] = round(min(self._outputs.get(stage.inner, 0), step.parameters["n"]))
             return self.computed[step]
@@ -58,25 +67,69 @@ class Counts:
             records = min(records, rates.growth.records_out + self.computed[step])
         return min(records, step.parameters.get("n", records))
 
-    def _chain(self, chain: Chain) -> float:
+    def _chain(self, stage: Stage, chain: Chain) -> float:
         """The most records that reach its end."""
+        feed, planned = chain.feed, self._planner.plan.chains.get(chain)
         links = [link for link in reversed(list(chain.upward())) if link.step]
-        if chain not in self._planner.plan.chains:
-            return self._through(links, 0, [], self._outputs.get(chain.feed.stages[chain.feed.unmatched], 0))
+        if planned is None and feed.step:
+            return self._joined(stage, links)
+        if planned is None:
+            return self._through(stage, links, 0, [], self._outputs.get(feed.stages[0], 0))
         total = 0.0
-        for wanted in self._planner.plan.chains[chain].frontier:
-            depth = wanted.finding.depth
-            if depth == chain.depth and wanted.finding.matches:
-                total += wanted.finding.matches[0].provenance.costs[chain.steps[-1].id].records
+        for wanted in planned.frontier:
+            depth, matches = wanted.finding.depth, wanted.finding.matches
+            if depth == chain.depth and matches:
+                total += (count := matches[0].provenance.costs[chain.steps[-1].id].records)
+                if self._decides_calls(stage):
+                    self._keep(
+                        stage, count, partial(load_result, self._planner.session, matches[0], Metrics())
+                    )
                 continue
-            records, unknown = self._input(chain, wanted)
-            if chain.feed.source and not depth:
+            records, unknown = self._input(stage, chain, wanted)
+            if feed.source and not depth:
                 depth = 1
                 self._add(links[0], wanted.node.first, len(records) + unknown)
-            total += self._through(links[depth:], wanted.node.first, records, unknown)
+            total += self._through(stage, links[depth:], wanted.node.first, records, unknown)
         return total
 
-    def _input(self, chain: Chain, wanted: Wanted) -> tuple[list[Any], float]:
+    def _decides_calls(self, stage: Stage) -> bool:
+        """Whether it is a side of a join that a step by row follows."""
+        if stage.step is None or stage.shape is not Shape.APART:
+            return False
+        return not self._modes.by_row.isdisjoint(self._planner.job.from_on([stage.step]))
+
+    def _joined(self, stage: Stage, links: list[Chain]) -> float:
+        """A join calls no function, so the plan makes it where it knows the records of both sides."""
+        feed, step, tools = links[0].feed, links[0].steps[0], self._tools
+        left, right = feed.stages[:: -1 if feed.unmatched else 1]
+        rights = [leaf for leaf in self._sides[right] if isinstance(leaf, Result)]
+        rows = [piece for leaf in rights for piece in leaf.pieces[1:]]
+        most = WHOLE_SIDE_PARTITIONS * tools.limits.partition_weight
+        known = bool(rights) and len(rights) == len(self._sides[right]) and weight(rows) <= most
+        each: float = 1
+        if not (feed.unmatched or step.parameters["how"] in ("semi", "anti")):
+            keys = Counter(key for keys, _ in tools.columns(rows if known else []) for key in canonical(keys))
+            each = max(keys.values(), default=1) if known else self._guess_outputs(step)
+        total = 0.0
+        for number, leaf in enumerate(self._sides[left] if known else [self._outputs.get(left, 0)]):
+            lefts = leaf.pieces[1:] if isinstance(leaf, Result) else []
+            count = sum(piece.records for piece in lefts) if isinstance(leaf, Result) else leaf
+            records, unknown = list[Any](), count * each
+            if lefts and unknown <= _JOINED_RECORDS:
+                merging = Merging.of(step, rights, feed.unmatched)
+                probe = operator_class(step)(step, tools, [*lefts, *rows], len(lefts), merging)
+                records, unknown = list(concatenated.from_iterable(probe)), 0
+            self._add(links[0], number, count)
+            total += self._through(stage, links[1:], number, records, unknown)
+        return total
+
+    def _guess_outputs(self, step: Step) -> float:
+        """For each record, where a step may give any number."""
+        self.multiplying.add(step)
+        rates = self._planner.rates.known(step)
+        return max(1.0, rates.work.records_out / rates.work.records_in) if rates else 1.0
+
+    def _input(self, stage: Stage, chain: Chain, wanted: Wanted) -> tuple[list[Any], float]:
         node, source, read = wanted.node, chain.feed.source, self._read
         if wanted.finding.matches and (
             result := load_result(self._planner.session, wanted.finding.matches[0], Metrics())
@@ -84,7 +137,7 @@ class Counts:
             pieces = result.pieces
         elif source is None:
             pieces = list(node.pieces)
-        elif read["bytes"] > _COUNTED_BYTES and not self._has_rows(chain):
+        elif read["bytes"] > _COUNTED_BYTES and not self._has_rows(stage, chain):
             return [], node.size * read["records"] / read["bytes"]
         else:
             records = list(
@@ -92,16 +145,21 @@ class Counts:
             )
             read.update(bytes=node.size, records=len(records))
             return records, 0
-        if not self._has_rows(chain):
+        if not self._has_rows(stage, chain):
             return [], sum(piece.records for piece in pieces)
         return list(concatenated.from_iterable(self._tools.batches(pieces))), 0
 
-    def _has_rows(self, chain: Chain) -> bool:
-        return any(step.id in self._modes.by_row for step in chain.steps)
+    def _has_rows(self, stage: Stage, chain: Chain) -> bool:
+        return any(step.id in self._modes.by_row for step in chain.steps) or self._decides_calls(stage)
 
-    def _through(self, links: list[Chain], leaf: int, records: list[Any], unknown: float) -> float:
+    def _through(
+        self, stage: Stage, links: list[Chain], leaf: int, records: list[Any], unknown: float
+    ) -> float:
         for link in links:
             step, given = link.steps[-1], len(records) + unknown
+            if step is stage.step and self._decides_calls(stage):
+                self._keep(stage, len(records), partial(self._side, step, records))
+                self._sides[stage] += [unknown] if unknown else []
             if records and step.id in self._modes.by_row and self._planner.session.policy.has_table(step):
                 known = len(records)
                 records, misses, calls = self._look_up(step, records)
@@ -110,11 +168,23 @@ class Counts:
             else:
                 self._add(link, leaf, given)
                 records, unknown = [], given
-            rates = self._planner.rates.known(step)
-            if unknown and step.kind.shape in (Shape.NARROW, Shape.JOIN) and step.kind.outputs[1] is None:
-                self.multiplying.add(step)
-                unknown *= max(1.0, rates.work.records_out / rates.work.records_in) if rates else 1.0
+            if unknown and step.kind.shape is Shape.NARROW and step.kind.outputs[1] is None:
+                unknown *= self._guess_outputs(step)
         return len(records) + unknown
+
+    def _keep(self, stage: Stage, records: int, make: Callable[[], Result | None]) -> None:
+        if records:
+            result = make() if self._read["sides"] < _SIDE_BYTES else None
+            self._read["sides"] += result.length if result else 0
+            self._sides[stage].append(result or records)
+
+    def _side(self, step: Step, records: list[Any]) -> Result | None:
+        side = operator_class(step)(step, self._tools)
+        try:
+            side.apply(records, True)
+            return side.result()  # type: ignore[no-any-return]
+        except Exception:  # the run will say which record is at fault
+            return None
 
     def _add(self, link: Chain, leaf: int, computed: float, reused: int = 0) -> None:
         if (link, leaf) not in self._seen:

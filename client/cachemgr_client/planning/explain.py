@@ -8,7 +8,9 @@ import msgpack
 
 from cachemgr.digests import digest_of
 from cachemgr.run_record import Reason
+from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.stages import chain_scope
+from cachemgr_client.graph.step import Step
 from cachemgr_client.planning import causes
 from cachemgr_client.planning.baseline import Baseline, action_site, outline
 from cachemgr_client.planning.plan import ChainPlan
@@ -29,10 +31,11 @@ class Explainer:
         self._session = planner.session
         job = self._job = planner.job
         paths = tuple(str(path) for step in job.readers if step.source for path in step.source.paths)
-        first = tuple(step.label for step in job.shown[:2])
-        # A default job name changes with the steps, so a job is also known by its inputs and its first step.
-        names = ((job.name, paths), (None, paths, first), (job.name,))
-        self.baseline = Baseline(job, planner.session, names, action_site())
+        # A default job name changes with the steps, so a job is also known by an input and its first step.
+        first, *others = (_beginning(job, reader) for reader in job.readers)
+        names = dict.fromkeys([(job.name, paths), (None, paths, first[2]), first, (job.name,)])
+        forerunners = [name for name in others if name[1]]
+        self.baseline = Baseline(job, planner.session, list(names), action_site(), forerunners)
         self.evicted_seconds = 0.0
 
     @property
@@ -227,6 +230,12 @@ class Explainer:
 
     def _input_changed(self, detail: str) -> Reason:
         return Reason("input-changed", self._job.shown[0].label, detail)
+
+
+def _beginning(job: Job, reader: Step) -> tuple[None, tuple[str, ...], tuple[str, ...]]:
+    assert reader.source
+    following = [step.label for step in job.reported[job.reported.index(reader) + 1 :][:1]]
+    return None, tuple(map(str, reader.source.paths)), (reader.label, *following)
 
 
 def _more_files(count: int, verb: str = "is") -> str:

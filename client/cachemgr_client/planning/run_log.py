@@ -157,16 +157,22 @@ class RunLog:
 
     def steps(self, costs: dict[int, Cost]) -> tuple[StepRecord, ...]:
         """What a result has cost in all, less what this run did, is what it reused."""
-        shown, records = self._planner.job.shown, []
-        places = {step: place for place, step in enumerate(shown)}
-        for step in shown:
+        job, records = self._planner.job, []
+        places = {step: place for place, step in enumerate(job.reported)}
+        # A join's sides come before it, and a reader's converters after it.
+        parts = {step: [each for each in step.inputs if each.kind.hidden] for step in places}
+        for step in job.steps:
+            if step not in places and step.inputs and step.inputs[0] in places:
+                places[step] = places[step.inputs[0]]
+                if not step.kind.hidden:
+                    parts[step.inputs[0]].append(step)
+        for step in job.reported:
             work, cost = self.metrics.work.get(step.id, Work()), costs.get(step.id, Cost())
             computed = round(work.records_out if step.source else work.records_in)
-            inputs = [each if each in places else each.inputs[0] for each in step.inputs]
-            hidden = [self.metrics.work.get(each.id, Work()) for each in step.inputs if each not in places]
-            seconds = sum(map(spent_seconds, [work, *hidden]))
+            others = [self.metrics.work.get(each.id, Work()) for each in parts[step]]
+            seconds = sum(map(spent_seconds, [work, *others]))
             reused = max(0, cost.records - computed)
-            feeding = tuple(places[each] for each in inputs if each in places)
+            feeding = tuple(places[each] for each in step.inputs if each in places)
             records.append(
                 StepRecord(step.label, computed, reused, seconds, step.kind.name, feeding, cost.failed)
             )
