@@ -6,6 +6,7 @@ from typing import Any
 
 from cachemgr.description import Description, Operation, prefix_digests
 from cachemgr.digests import digest_of
+from cachemgr.quick_classes import quick_dataclass
 
 MAX_ITEM_BYTES = 2 * 1024**3
 PACK_OPERATIONS = (Operation("rows", "cachemgr-pack-v1"),)
@@ -25,7 +26,7 @@ class SideInput:
     digest: str
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class Item:
     description: Description
     size: int
@@ -55,7 +56,7 @@ class Item:
         return digest_of("variant", self.description.key, sides)
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class Departure:
     """Why a description that had an item has none now."""
 

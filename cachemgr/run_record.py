@@ -1,8 +1,10 @@
 """What history keeps of one run."""
 
 import re
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import field, is_dataclass, replace
 from typing import Any
+
+from cachemgr.quick_classes import quick_dataclass
 
 MAX_RUNS = 500_000
 LAST_DATE = 2e11
@@ -12,7 +14,7 @@ _USERINFO = r"(?<=://)(?:[^\s/:?\[]*:(?!:|\d+[/?])\S{0,4096}|[^\s/?]*)@"
 _QUERY = r"\?\S*[^\s,:]"
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class Reason:
     """Why work was, or would be, done."""
 
@@ -27,7 +29,7 @@ class Reason:
         return f"{self.kind}: {which}{self.detail}"
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class StepRecord:
     """What one step of a job did."""
 
@@ -45,7 +47,7 @@ class StepRecord:
     """Records that `on_error="skip"` left out."""
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class RunError:
     """What ended a failed run."""
 
@@ -57,14 +59,14 @@ class RunError:
     """It may quote a record or a secret, so only the history of the host that ran the job has it."""
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class FileOutcomes:
     path: str
     outcomes: tuple[tuple[str, int], ...]
     """Its splits in order, as in `RunRecord.outcomes`, with `unfinished` for those never served."""
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class RunRecord:
     id: str
     job: str

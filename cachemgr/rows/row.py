@@ -1,9 +1,10 @@
 """What goes into a row table, and what comes out."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from cachemgr.item import SideInput
+from cachemgr.quick_classes import quick_dataclass
 
 KEY_BYTES = 16
 
@@ -16,7 +17,7 @@ class Row(NamedTuple):
     """Its own, besides those of its terms."""
 
 
-@dataclass(frozen=True, eq=False)
+@quick_dataclass(frozen=True, eq=False)
 class Terms:
     """What the rows of one pack share. Rows under different terms never share a pack."""
 

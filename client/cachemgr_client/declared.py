@@ -5,10 +5,11 @@ import os
 import types
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from cachemgr.errors import InputError
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_estimator.units import parse_duration
 
 P = ParamSpec("P")
@@ -40,7 +41,7 @@ class OpKeywords(TypedDict, total=False):
     max_calls: int | None
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class OpOptions:
     name: str | None = None
     version: str | None = None

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import FrameType
 from typing import Any, Literal, TypedDict, Unpack
 
 from cachemgr.errors import InputError
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.cores import usable_cores
 from cachemgr_client.limits import Clock, Limits
 from cachemgr_estimator.units import parse_duration, parse_size
@@ -34,7 +35,7 @@ class SettingKeywords(TypedDict, total=False):
     progress: bool | None
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class Settings:
     dir: str
     workers: int | None = None

@@ -1,10 +1,11 @@
 """What the driver asks of a worker, and what comes back. All of it pickles, and steps and chains go by id."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from cachemgr.item import Item, SideInput
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.data.answers import Filled
 from cachemgr_client.data.metrics import Metrics
 from cachemgr_client.data.pieces import Piece
@@ -21,7 +22,7 @@ TASK_SECONDS = 0.0002
 """Roughly what any task costs, however little it does."""
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class JobSpec:
     """What every worker of a run is told."""
 
@@ -49,7 +50,7 @@ class Modes(NamedTuple):
     """Earlier runs found them too quick for rows."""
 
 
-@dataclass(slots=True, kw_only=True)
+@quick_dataclass(slots=True, kw_only=True)
 class Task:
     inputs: list[Piece] = field(default_factory=list)
     seconds: float = TASK_SECONDS
@@ -60,7 +61,7 @@ class Task:
     in_driver: bool = False
 
 
-@dataclass(slots=True)
+@quick_dataclass(slots=True)
 class Pause:
     """A leaf that waits before a step, for its answers or for its turn."""
 
@@ -77,7 +78,7 @@ class Pause:
     """The answers for the first records, which showed that the step is costly."""
 
 
-@dataclass(slots=True, kw_only=True)
+@quick_dataclass(slots=True, kw_only=True)
 class LeafTask(Task):
     """Take one leaf through some chains. Its input is its splits, or else the task's pieces."""
 
@@ -96,14 +97,14 @@ class LeafTask(Task):
     """The chain whose ordered step this leaf may go through now."""
 
 
-@dataclass(slots=True, kw_only=True)
+@quick_dataclass(slots=True, kw_only=True)
 class KernelTask(Task):
     kernel: Callable[..., list[Piece]]
     step: int
     arguments: tuple[Any, ...] = ()
 
 
-@dataclass(slots=True, kw_only=True)
+@quick_dataclass(slots=True, kw_only=True)
 class FillTask(Task):
     """Call a step's function on the values in the one input."""
 
@@ -112,14 +113,14 @@ class FillTask(Task):
     """The seconds of all the fills that are yet to be made."""
 
 
-@dataclass(slots=True, kw_only=True)
+@quick_dataclass(slots=True, kw_only=True)
 class LoadTask(Task):
     match: Match
     item: Item
     light: bool = True
 
 
-@dataclass(slots=True, kw_only=True)
+@quick_dataclass(slots=True, kw_only=True)
 class StoreTask(Task):
     item: Item
     light: bool = True
@@ -135,7 +136,7 @@ class SampledLeaves(NamedTuple):
     """With `size`, of all the chain's leaves."""
 
 
-@dataclass(slots=True, kw_only=True)
+@quick_dataclass(slots=True, kw_only=True)
 class SampleTask(Task):
     """Time the steps of some chains, and those that follow from them."""
 
@@ -148,7 +149,7 @@ def store_task(entry: Entry) -> StoreTask:
     return StoreTask(item=entry.item, inputs=list(entry.pieces))
 
 
-@dataclass(slots=True)
+@quick_dataclass(slots=True)
 class Reply:
     """To one task."""
 
@@ -181,7 +182,7 @@ class TimedRows(NamedTuple):
     filled: Filled
 
 
-@dataclass
+@quick_dataclass()
 class Outcome:
     """Of a unit: the tasks that a worker is given at once. It has fewer replies if it ended early."""
 

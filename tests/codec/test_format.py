@@ -48,7 +48,8 @@ def test_the_bytes_of_version_1_are_pinned():
 def test_bytes_and_hashes_owe_nothing_to_the_hash_seed_and_need_no_heavy_import():
     script = """
 import sys
-from cachemgr_client.codec import Codec, key_hashes
+from cachemgr_client.codec import Codec
+from cachemgr_client.codec.keys import key_hashes
 words = frozenset(f"w{n}" for n in range(30))
 batch = [words, frozenset({None, 1.5, "a", ("b", words), b"c"})]
 writer = Codec({}).writer()

@@ -19,7 +19,8 @@ import numpy as np
 import pydantic
 import pytest
 
-from cachemgr_client.codec import Codec, canonical_key, hashable, key_codes, key_hashes, may_hold_nan
+from cachemgr_client.codec import Codec
+from cachemgr_client.codec.keys import canonical_key, hashable, key_codes, key_hashes, may_hold_nan
 
 Pair = namedtuple("Pair", "a b")
 Word = enum.StrEnum("Word", {"A": "a"})
@@ -201,7 +202,7 @@ def test_a_key_that_stands_in_for_text_meets_that_text():
 
 def test_no_hand_written_hash_brings_the_hash_seed_in():
     program = """
-from cachemgr_client.codec import key_hashes
+from cachemgr_client.codec.keys import key_hashes
 def helper(text): return hash(text)
 class Key:
     def __init__(self):

@@ -10,7 +10,8 @@ import msgpack
 import numpy as np
 import pytest
 
-from cachemgr_client.codec import Codec, Unreadable, Unsendable, key_hashes
+from cachemgr_client.codec import Codec, Unreadable, Unsendable
+from cachemgr_client.codec.keys import key_hashes
 
 
 class Plain:
@@ -172,7 +173,8 @@ def test_a_dataclass_sent_to_a_worker_hashes_as_the_original():
 
     worker = """
 import pickle, sys
-from cachemgr_client.codec import Codec, key_hashes
+from cachemgr_client.codec import Codec
+from cachemgr_client.codec.keys import key_hashes
 keys = pickle.load(sys.stdin.buffer)
 print(key_hashes(keys), Codec({}).record_hashes(keys))
 """

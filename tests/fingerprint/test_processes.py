@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cachemgr_client.codec import key_hashes
+from cachemgr_client.codec.keys import key_hashes
 from cachemgr_client.fingerprint import fingerprint
 from cachemgr_client.fingerprint.shipping import Unshippable, receive, ship
 

@@ -4,7 +4,7 @@ import pickle
 import pandas as pd
 import pydantic
 
-from cachemgr_client.codec import key_hashes
+from cachemgr_client.codec.keys import key_hashes
 from cachemgr_client.fingerprint import digest_value, fingerprint
 from cachemgr_client.fingerprint.shipping import receive, ship
 

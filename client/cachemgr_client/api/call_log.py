@@ -3,8 +3,9 @@
 import os
 import threading
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr.run_record import Reason, RunError, RunRecord, StepRecord
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.storage.matcher import Match
@@ -17,7 +18,7 @@ _LONG_CALL_SECONDS = 0.02
 _MOST_REASONS = 40
 
 
-@dataclass(slots=True)
+@quick_dataclass(slots=True)
 class CallMetrics:
     """What one call, or all of them so far, did."""
 

@@ -2,17 +2,5 @@
 
 from cachemgr_client.codec.blobs import Blob, Codec, Writer
 from cachemgr_client.codec.errors import Unreadable, Unsendable
-from cachemgr_client.codec.keys import canonical_key, hashable, key_codes, key_hashes, may_hold_nan
 
-__all__ = [
-    "Blob",
-    "Codec",
-    "Unreadable",
-    "Unsendable",
-    "Writer",
-    "canonical_key",
-    "hashable",
-    "key_codes",
-    "key_hashes",
-    "may_hold_nan",
-]
+__all__ = ["Blob", "Codec", "Unreadable", "Unsendable", "Writer"]

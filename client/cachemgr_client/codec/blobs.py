@@ -8,7 +8,6 @@ from cachemgr_client.codec import nodes
 from cachemgr_client.codec.decoding import Decoder
 from cachemgr_client.codec.errors import Unreadable
 from cachemgr_client.codec.framing import FrameWriter, read_frames
-from cachemgr_client.codec.record_hashes import record_hashes
 
 
 class Blob(NamedTuple):
@@ -79,6 +78,8 @@ class Codec:
 
     def record_hashes(self, batch: list[Any]) -> list[int]:
         """A stable 32-bit hash of each record's content, whatever else is in the batch."""
+        from cachemgr_client.codec.record_hashes import record_hashes
+
         return record_hashes(batch)
 
     def _read(self, data: bytes | memoryview, allow_pickle: bool, *, as_pairs: bool) -> Iterator[Any]:

@@ -6,10 +6,12 @@ as they are would take a Python callback for each tuple, and still turn a bytear
 """
 
 from collections import Counter, OrderedDict, deque
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import msgpack
+
+from cachemgr.quick_classes import quick_dataclass
 
 Node = list[Any]
 
@@ -42,7 +44,7 @@ FACTORIES: dict[str | None, type | None] = {None: None} | {
 """What a `defaultdict` may have as its factory without pickle."""
 
 
-@dataclass
+@quick_dataclass()
 class Traits:
     """What the encoder has met so far."""
 

@@ -4,10 +4,11 @@ An answer is a byte of flags and an encoded value. Rows store it as it is, so th
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from cachemgr.item import SideInput
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.data.provenance import Cost, Provenance, earliest
 
 FAILED = 1
@@ -36,7 +37,7 @@ class Computed(NamedTuple):
     storable: bool = True
 
 
-@dataclass(slots=True)
+@quick_dataclass(slots=True)
 class Filled:
     """The outcome of calling a step's function on some records. An exception ends it early."""
 

@@ -1,13 +1,14 @@
 """What tasks measured and noticed, on its way to the run's report."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.data.notices import Notice
 from cachemgr_estimator.rates import Work
 
 
-@dataclass
+@quick_dataclass()
 class Metrics:
     work: defaultdict[int, Work] = field(default_factory=lambda: defaultdict(Work))
     """By the id of the step."""

@@ -1,13 +1,13 @@
 """A piece is a bounded run of encoded records. A result is a list of pieces, and an item a bundle of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
 import msgpack
 
 from cachemgr.digests import digest_bytes
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.codec import Blob, Codec, Unreadable, Unsendable
 from cachemgr_client.data.scratch import Spilled
 
@@ -17,14 +17,14 @@ _RECORD_WEIGHT = 24
 _FRAME_RECORDS = 8192
 
 
-@dataclass
+@quick_dataclass()
 class Live:
     """Records that cannot be encoded, such as generators. They never leave their process."""
 
     batches: list[list[Any]]
 
 
-@dataclass(slots=True)
+@quick_dataclass(slots=True)
 class Piece:
     data: Any
     """Bytes, `Spilled`, `Live`, or what an engine keeps in their place."""

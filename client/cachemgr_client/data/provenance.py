@@ -1,10 +1,11 @@
 """A result, and what it inherits from all that it was built from."""
 
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 from cachemgr.item import SideInput
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.data.pieces import Piece
 
 MOST_FAILURES = 100
@@ -32,7 +33,7 @@ class Skipped(NamedTuple):
     error: str
 
 
-@dataclass(slots=True)
+@quick_dataclass(slots=True)
 class Provenance:
     costs: dict[int, Cost] = field(default_factory=dict)
     """By the id of the step."""
@@ -95,7 +96,7 @@ class Provenance:
         return overlaid
 
 
-@dataclass(slots=True)
+@quick_dataclass(slots=True)
 class Result:
     pieces: list[Piece]
     provenance: Provenance = field(default_factory=Provenance)

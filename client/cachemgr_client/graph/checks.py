@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import TYPE_CHECKING
 
 from cachemgr.errors import InputError
@@ -72,6 +73,11 @@ def _calling(step: Step) -> Iterator[str]:
 
 
 def _arity(step: Step, count: int) -> Iterator[str]:
+    # For a built-in, `inspect` first compiles Python's tokenizer, which is 3% of an unchanged run.
+    if isinstance(step.function, BuiltinFunctionType | MethodDescriptorType):
+        text = getattr(step.function, "__text_signature__", None) or ""
+        if sum(map(str.isidentifier, text.strip("()").replace("$self", "self").split(", "))) == count:
+            return
     try:
         # A decorator may supply arguments itself, so only the outermost signature counts.
         signature = inspect.signature(step.function, follow_wrapped=False)

@@ -11,7 +11,7 @@ from itertools import chain, repeat
 from operator import add, itemgetter
 from typing import Any
 
-from cachemgr_client.codec import canonical_key, hashable, may_hold_nan
+from cachemgr_client.codec.keys import canonical_key, hashable, may_hold_nan
 from cachemgr_client.data.pieces import Piece, PieceWriter
 from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph.step import Step

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from cachemgr.errors import InputError
-from cachemgr_client.codec import canonical_key, may_hold_nan
+from cachemgr_client.codec.keys import canonical_key, may_hold_nan
 from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators.context import Columns, Tools

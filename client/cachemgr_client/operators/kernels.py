@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count, islice
 from typing import Any
 
-from cachemgr_client.codec import canonical_key, key_hashes, may_hold_nan
+from cachemgr_client.codec.keys import canonical_key, key_hashes, may_hold_nan
 from cachemgr_client.data.pieces import Piece, weight
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import operator_class

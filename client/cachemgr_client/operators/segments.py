@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from cachemgr_client.codec import key_codes
+from cachemgr_client.codec.keys import key_codes
 from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators.context import Tools

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache, partial
 from typing import Any
 
 from cachemgr.digests import digest_of
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.data.metrics import Metrics
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain, Stage
@@ -44,7 +45,7 @@ def guessed_misses(planner: Planner, explainer: Explainer) -> Misses:
     return lambda step, records: records * share(step)
 
 
-@dataclass
+@quick_dataclass()
 class _Costs:
     phases: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     ran: list[Step] = field(default_factory=list)

@@ -1,8 +1,9 @@
 """A plan is a value: what is stored, and what is missing and why."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr.run_record import Reason
 from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph.stages import Chain, Feed, Stage
@@ -30,7 +31,7 @@ class ChainPlan(NamedTuple):
     """In input order, it covers all leaves."""
 
 
-@dataclass
+@quick_dataclass()
 class JobPlan:
     """One value for `plan()`, the forecast and the run."""
 

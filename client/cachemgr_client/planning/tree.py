@@ -1,9 +1,10 @@
 """The reduce tree. Its shape depends only on the input's content, so one changed split redoes one path."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.data.pieces import Piece
 from cachemgr_client.graph.keys import node_origin
 from cachemgr_client.sources import Split
@@ -13,7 +14,7 @@ _LONGEST_GROUP = 2.6
 """In multiples of the average."""
 
 
-@dataclass(slots=True, eq=False)
+@quick_dataclass(slots=True, eq=False)
 class Subtree:
     """A leaf, or the leaves under a node of the tree."""
 

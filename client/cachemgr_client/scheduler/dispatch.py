@@ -7,13 +7,14 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from cachemgr.errors import CacheError
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.data.errors import WorkerLostError
 from cachemgr_client.data.scratch import Scratch
 from cachemgr_client.engines.protocol import Engine
@@ -35,7 +36,7 @@ _MOST_AWAITED = 500
 WORK_PER_CHECK = 10
 
 
-@dataclass(eq=False)
+@quick_dataclass(eq=False)
 class Group:
     """Tasks of one sort. They may share a unit, and what some take corrects the estimates of the rest."""
 
@@ -53,7 +54,7 @@ class Group:
         return self.observed / self.estimated if self.estimated else 1.0
 
 
-@dataclass(eq=False, slots=True)
+@quick_dataclass(eq=False, slots=True)
 class Ticket:
     task: Task
     group: Group

@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import chain as concatenated
 from typing import Any, NamedTuple
 
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr.rows.row import FoundRow
 from cachemgr_client.codec import Unreadable
 from cachemgr_client.data.answers import Computed, Filled, provenance_of_rows
@@ -46,7 +47,7 @@ class Arrival(NamedTuple):
         return located(self.chain.feed.source, *split_at(self.splits, self.pause.starts, place))
 
 
-@dataclass(eq=False)
+@quick_dataclass(eq=False)
 class OpenLeaf:
     arrival: Arrival
     number: int
@@ -59,7 +60,7 @@ class OpenLeaf:
     provenance: Provenance = field(default_factory=Provenance)
 
 
-@dataclass(eq=False, slots=True)
+@quick_dataclass(eq=False, slots=True)
 class MissingRow:
     key: bytes | None
     waiters: list[tuple[OpenLeaf, int]]

@@ -1,14 +1,15 @@
 """What has been seen: by an observer, or while a memo was loading."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 from weakref import WeakSet
 
 from cachemgr.item import SideInput
+from cachemgr.quick_classes import quick_dataclass
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class Observed:
     side_inputs: tuple[SideInput, ...] = ()
     untracked: tuple[str, ...] = ()
@@ -19,7 +20,7 @@ class Observed:
     unstorable: str | None = None
 
 
-@dataclass
+@quick_dataclass()
 class Findings:
     digests: dict[tuple[str, str], str] = field(default_factory=dict)
     """By kind and name."""

@@ -7,11 +7,12 @@ a module or a library's own cache cannot, so what it read counts for the rest of
 import dis
 import sys
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from types import CodeType, FrameType
 
 from cachemgr.item import SideInput
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.side_inputs import callers, file_probes, probes
 
 # The code of the user's functions that an operation reaches, and whether each may keep what it reads.
@@ -27,7 +28,7 @@ _PLAIN_READERS = frozenset(
 )
 
 
-@dataclass(eq=False)
+@quick_dataclass(eq=False)
 class Site:
     """A place in the user's code whose reads may stay in memory.
 

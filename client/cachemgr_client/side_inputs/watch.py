@@ -3,12 +3,13 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import FrameType
 from typing import Any
 
 from cachemgr.cache import Memo
 from cachemgr.item import SideInput
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.side_inputs import probes
 from cachemgr_client.side_inputs.books import Book
 from cachemgr_client.side_inputs.credentials import is_credential
@@ -22,7 +23,7 @@ from cachemgr_client.side_inputs.places import is_within
 _COVERED_BY_CONTENT = frozenset({probes.FILE, probes.FILES, probes.EXISTS, probes.SIZE, probes.LISTING})
 
 
-@dataclass(eq=False)
+@quick_dataclass(eq=False)
 class Watch:
     memos: list[Any]
     exempt: set[str]

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from cachemgr.item import Item
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.data.provenance import Provenance
 from cachemgr_client.graph.keys import bundle_origin
 from cachemgr_client.graph.stages import Scope
@@ -40,7 +41,7 @@ class Rejection(NamedTuple):
     recompute_seconds: float = 0.0
 
 
-@dataclass(slots=True)
+@quick_dataclass(slots=True)
 class Finding:
     matches: list[Match] = field(default_factory=list)
     """The one to use, and then those to fall back on."""

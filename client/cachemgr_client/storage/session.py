@@ -11,7 +11,6 @@ from cachemgr.embedded import open_memo
 from cachemgr.errors import MissingItemError
 from cachemgr.item import Item
 from cachemgr.manager import Manager
-from cachemgr.outbox import Outbox
 from cachemgr.run_record import RunRecord
 from cachemgr_client.settings import Settings
 from cachemgr_client.storage.forgetting import Forgetting
@@ -22,6 +21,7 @@ from cachemgr_client.storage.tiers import Tiers
 from cachemgr_estimator.rates import Link
 
 if TYPE_CHECKING:
+    from cachemgr.outbox import Outbox
     from cachemgr_client.storage.leases import Leases
 
 
@@ -37,7 +37,11 @@ class Session:
         self.memo = open_memo(settings.dir) if self.policy.caches else None
         self.hints = Hints(self.memo)
         self.forgetting = Forgetting(self.tiers, self.clock)
-        self.outbox = Outbox(settings.dir, settings.server) if settings.server and self.tiers.server else None
+        self.outbox: Outbox | None = None
+        if settings.server and self.tiers.server:
+            from cachemgr import outbox
+
+            self.outbox = outbox.Outbox(settings.dir, settings.server)
         self._links = {
             name: ("link", name, name == "server" and settings.server) for name in self.tiers.by_name
         }

@@ -1,9 +1,10 @@
 """What native code has done for one observer, until it is entered in the observer's books."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.side_inputs.findings import Loaded
 from cachemgr_client.side_inputs.native.library import Event
 from cachemgr_client.side_inputs.watch import Watch
@@ -26,7 +27,7 @@ class Command(NamedTuple):
     is_quiet: bool
 
 
-@dataclass(eq=False)
+@quick_dataclass(eq=False)
 class Family:
     """A child process and its descendants."""
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from cachemgr.item import SideInput
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.side_inputs import ambient, recording
 from cachemgr_client.side_inputs.ambient import settings
 from cachemgr_client.side_inputs.ambient.generators import SHARED, State
@@ -14,7 +14,7 @@ from cachemgr_client.side_inputs.scan import CodeFacts
 from cachemgr_client.side_inputs.threads import current, unobserved
 
 
-@dataclass
+@quick_dataclass()
 class Move:
     before: State
     after: State

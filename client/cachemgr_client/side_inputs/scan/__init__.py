@@ -9,9 +9,10 @@ the values.
 import os
 import sys
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.declared import Declared
 from cachemgr_client.side_inputs.scan import rules, things
 from cachemgr_client.side_inputs.scan.installed import sources_in_libraries, variables_in_libraries
@@ -22,7 +23,7 @@ from cachemgr_client.side_inputs.threads import unobserved
 __all__ = ["CodeFacts", "may_rest_on_unobserved", "scan_code"]
 
 
-@dataclass(frozen=True, eq=False)
+@quick_dataclass(frozen=True, eq=False)
 class CodeFacts:
     untracked: tuple[str, ...] = ()
     """What can reach the result and cannot be tracked, each with its call: "the clock (datetime.now)"."""
@@ -89,7 +90,7 @@ def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> Co
     )
 
 
-@dataclass(frozen=True)
+@quick_dataclass(frozen=True)
 class _Found:
     reaching: frozenset[Source]
     drawn_unseeded: frozenset[str]

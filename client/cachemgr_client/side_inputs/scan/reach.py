@@ -4,15 +4,16 @@ import opcode
 import sys
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from cachemgr.quick_classes import quick_dataclass
 from cachemgr_client.side_inputs.scan import rules, things
 
 _MAX_OBJECTS = 200_000
 
 
-@dataclass
+@quick_dataclass()
 class Reach:
     libraries: set[str] = field(default_factory=set)
     """Top-level names. Of one that a function imports, and that is not loaded yet, there is only the word."""
