@@ -1,6 +1,7 @@
 """Rows of steps that write files, change their records, or run jobs of their own."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
@@ -107,3 +108,67 @@ def test_rows_that_rest_on_a_late_change_to_a_large_value_are_not_reused():
     table[250_001] = 0
 
     assert cm.from_items([6, 7, 8]).map(look).collect() == [0, 0, 0]
+
+
+@dataclass
+class Visit:
+    count: int = 0
+
+
+class Counted:
+    def __init__(self):
+        self.count = 0
+
+
+def count_in_a_dict(record):
+    record["count"] += 1
+    return record["count"]
+
+
+def count_in_an_attribute(record):
+    record.count += 1
+    return record.count
+
+
+def count_in_a_list(record):
+    record[1].append(None)
+    return len(record[1])
+
+
+def count_in_an_array(record):
+    numpy.add(record, 1, out=record)
+    return record.max()
+
+
+@pytest.mark.parametrize(
+    ("twice", "count"),
+    [
+        (lambda n: [{"count": 0}] * 2, count_in_a_dict),
+        (lambda n: [Visit()] * 2, count_in_an_attribute),
+        (lambda n: [Counted()] * 2, count_in_an_attribute),
+        (lambda n: list(enumerate([[]] * 2)), count_in_a_list),
+        (lambda n: [(whole := numpy.zeros(3))[:2], whole[1:]], count_in_an_array),
+    ],
+    ids=["dict", "dataclass", "object", "inner list", "views"],
+)
+def test_an_object_that_a_flat_map_yields_twice_is_two_records(twice, count, tmp_path):
+    for at, options in enumerate(
+        [{"store": False}, {"per_record": True}, {"store": True, "per_record": False}]
+    ):
+        with cm.configure(dir=tmp_path / str(at)):
+            repeated = cm.from_items(range(2)).flat_map(cm.op(twice, **options))
+
+            assert repeated.map(count).collect() == [1] * 4
+            assert repeated.filter(lambda _: True).map(count).collect() == [1] * 4
+
+
+def test_a_captured_object_that_many_records_hold_stays_itself():
+    missing = Counted()
+
+    def fill(row):
+        row["known"] = row["value"] is not missing
+        return row["known"]
+
+    rows = cm.from_items([3]).flat_map(lambda n: [{"value": missing}] * n)
+
+    assert rows.map(fill).collect() == [False] * 3

@@ -10,7 +10,7 @@ from cachemgr_client.declared import Declared, OpOptions
 from . import fills, loaders
 from .bytecode import nested_code
 from .memory import empty_if_outdated, holders_of
-from .mutations import Use, first_changed
+from .mutations import Use, alters_something, first_changed
 from .parts import differences, parts_of
 from .rules import CLIENT_PACKAGES
 from .tokens import SCALARS, Obstacle, Unfingerprintable, pack, seal
@@ -27,6 +27,7 @@ class Fingerprint:
 
     digest: None if it cannot be cached, and then `obstacle` says why.
     classes: the classes reached, under names that do not depend on the script's.
+    instances: the ids of the instances reached.
     defines_methods: whether it reaches a class of the user's.
     costs_money: whether it reaches a `keep` function that does not store its own results.
     holds_connections: whether it reaches a client whose open sockets a fork would share.
@@ -47,6 +48,7 @@ class Fingerprint:
         self.obstacle: str | None = _advice(walk.obstacle) if walk.obstacle else None
         self.parts: dict[str, str] = parts_of(walk)
         self.classes: dict[str, type] = dict(walk.classes)
+        self.instances: set[int] = walk.instance_ids
         self.holders: dict[types.CodeType, bool] = holders_of(walk)
         self.defines_methods: bool = any(isinstance(unit.thing, type) for unit in walk.units.values())
         self.costs_money: bool = walk.costs_money
@@ -85,6 +87,10 @@ class Fingerprint:
     def may_change(self) -> str | None:
         """The name of a captured variable that the code plainly changes. Only a run shows for certain."""
         return first_changed(list(self._walk.units.values()), self._walk.instances)
+
+    @functools.cached_property
+    def may_alter_records(self) -> bool:
+        return alters_something(self._walk.codes, self._walk._start[1])
 
     @functools.cached_property
     def _changes_to_loaders(self) -> list[tuple[Any, list[Use]]]:

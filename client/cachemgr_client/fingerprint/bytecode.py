@@ -18,6 +18,7 @@ _PADDING = frozenset({"NOP", "EXTENDED_ARG"})
 _GLOBAL_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _WRITES = frozenset({"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"})
+_ALTERS = frozenset({"STORE_ATTR", "DELETE_ATTR", "STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE"})
 _READS_LOCALS = frozenset({"locals", "vars", "dir", "eval", "exec", "f_locals", "co_varnames", "query"})
 _EVALUATORS = frozenset({"query", "eval"})  # those of pandas find `@name` among the caller's globals
 _IMPORTERS = frozenset({"import_module", "__import__"})
@@ -41,6 +42,7 @@ class Reading:
         self.named_imports: set[str | None] = set()  # given to import_module; None if computed
         self.words = _words(code)
         self.writes = bool(self.words & {"setattr", "delattr", "__dict__", "vars", "globals", "exec"})
+        self.alters = False  # it assigns to a part of something, or makes a call for its effect
         self.free: dict[str, int] = {}  # closure variables, numbered in order of use
         self._keeps_names = bool(self.words & _READS_LOCALS)
         self._numbers = itertools.count()
@@ -75,6 +77,11 @@ class Reading:
         tokens: list[Token] = []
         for at, step in enumerate(steps):
             operand: Token = step.arg
+            self.alters |= (
+                step.opname in _ALTERS
+                or (step.opname == "BINARY_OP" and step.argrepr.endswith("="))
+                or (step.opname == "POP_TOP" and steps[at - 1].opname.startswith("CALL"))
+            )
             if at in cells:
                 operand = None
             elif step.opcode in _JUMPS:

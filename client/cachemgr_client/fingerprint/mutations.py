@@ -6,7 +6,7 @@ This only spares the runner a surprise: what it misses is found by comparing val
 import collections
 import dis
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -23,6 +23,9 @@ _MUTATORS = frozenset(
     """append appendleft extend extendleft insert add update pop popleft popitem setdefault remove discard
     clear sort reverse rotate subtract move_to_end difference_update intersection_update
     symmetric_difference_update""".split()  # noqa: SIM905
+)
+_ALTERING = _MUTATORS | frozenset(
+    "setattr setitem __setitem__ iadd ior iconcat heappop shuffle next".split()  # noqa: SIM905
 )
 _CONTAINERS = (list, dict, set, bytearray, collections.deque)
 _ALWAYS_CALLED = {"__call__", "__getitem__", "__contains__", "__missing__", "__getattr__", "__enter__"}
@@ -147,6 +150,13 @@ def _member(owner: object, name: str) -> Any:
         return attribute_of(owner, name)
     namespace = attribute_of(owner, "__dict__")
     return namespace.get(name, inherited) if type(namespace) is dict else inherited
+
+
+def alters_something(codes: Iterable[CodeType], name: str) -> bool:
+    """Whether a callable of this name, which reaches this code, may change an object in place."""
+    return name.rpartition(".")[2] in _ALTERING or any(
+        reading.alters or reading.words & _ALTERING for reading in map(read_code, codes)
+    )
 
 
 def first_changed(units: list[Unit], instances: Mapping[int, tuple[object, str]]) -> str | None:

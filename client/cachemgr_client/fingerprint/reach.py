@@ -69,6 +69,7 @@ class Reach:
         self.earlier: Mapping[int, Earlier] = {}  # objects are read as if these fills had not happened
         self.quoted: list[tuple[Unit, dict[str, Any], str]] = []  # types named in text, and by whom
         self.instances: dict[int, tuple[object, str]] = {}  # by class: the first reached, and its name
+        self.instance_ids: set[int] = set()
         self.memo_like: dict[str, bool] = {}  # by ignored name: whether it could be filled from a file
         self.memos: dict[int, Any] = {}
         self.ignored_in: dict[int, frozenset[str]] = {}  # by memo

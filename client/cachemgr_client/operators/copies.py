@@ -3,13 +3,17 @@
 import copy
 import datetime
 import decimal
-from collections.abc import Iterator
+import functools
+import gc
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from enum import Enum
 from itertools import chain
 from typing import Any
 
 from cachemgr.errors import InputError
+from cachemgr_client.fingerprint.modules import published_name
 from cachemgr_client.operators.context import Tools
 
 _IMMUTABLE = frozenset(
@@ -40,6 +44,52 @@ def copied(batch: list[Any], tools: Tools, *, own_records: bool = False) -> list
         return list(chain.from_iterable(piece.batches(tools.codec)))
     # One by one, so that no two share an object.
     return [_deep_copy(record, own_records) for record in batch]
+
+
+def unshared(batch: list[Any], captured: Container[int]) -> list[Any]:
+    """Records that have a changeable object in common get one each, as they do by being stored.
+
+    `captured` are the ids of the job's own objects, such as a model or a sentinel, which stay as they are.
+    """
+    if not _parts(batch, captured)[2]:
+        return batch
+    records, taken = [], set[int]()
+    for record in batch:
+        changeable, fixed, _ = _parts([record], captured)
+        if not taken.isdisjoint(changeable):
+            with suppress(Exception):
+                record = copy.deepcopy(record, fixed)
+        taken.update(changeable)
+        records.append(record)
+    return records
+
+
+def _parts(values: list[Any], captured: Container[int]) -> tuple[dict[int, Any], dict[int, Any], bool]:
+    """By id, the changeable objects in them, and those that are never copied; and whether one came twice."""
+    changeable, fixed, repeats = dict[int, Any](), dict[int, Any](), False
+    while kinds := set(map(type, values)) - _IMMUTABLE:
+        tuples = {kind for kind in kinds if issubclass(kind, tuple)}
+        own = set(filter(_is_changeable, kinds - tuples))
+        if others := kinds - tuples - own:
+            fixed.update((id(value), value) for value in values if type(value) in others)
+        found = [value for value in values if type(value) in own] if own else []
+        if captured and (kept := {id(value): value for value in found if id(value) in captured}):
+            fixed |= kept
+            found = [value for value in found if id(value) not in kept]
+        new = {id(value): value for value in found if id(value) not in changeable}
+        repeats |= len(new) < len(found)
+        changeable |= new
+        inside = {id(value): value for value in values if type(value) in tuples} if tuples else {}
+        values = gc.get_referents(*new.values(), *inside.values())
+        if arrays := {kind for kind in own if hasattr(kind, "__array_interface__") and hasattr(kind, "base")}:
+            values += [value.base for value in new.values() if type(value) in arrays]
+    return changeable, fixed, repeats
+
+
+@functools.lru_cache(maxsize=256)
+def _is_changeable(kind: Any) -> bool:
+    """A library's object that can be hashed, such as a model or a node of a document, is not data."""
+    return kind.__hash__ is None or not (issubclass(kind, type | Enum) or published_name(kind))
 
 
 def _deep_copy(record: Any, may_share: bool) -> Any:

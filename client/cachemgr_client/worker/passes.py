@@ -9,6 +9,7 @@ from cachemgr_client.data.pieces import PiecesWriter
 from cachemgr_client.data.provenance import MOST_FAILURES, Cost, Provenance
 from cachemgr_client.graph.stages import Chain
 from cachemgr_client.operators import operator_class
+from cachemgr_client.operators.copies import unshared
 from cachemgr_client.operators.narrow import SKIPPED
 from cachemgr_client.tasks import TimedRows
 from cachemgr_client.worker.calls import Calls, decoded, error_text, is_passing, is_skipped
@@ -68,6 +69,8 @@ class StepPass(Pass):
         parent.children.append(self)
 
     def apply(self, batch: list[Any], last: bool) -> list[Any]:
+        if (setup := self._context.setups[self.step.id]).needs_own_records:
+            batch = unshared(batch, setup.captured)
         if self.answers is not None:
             return self._answer(batch, list(islice(self.answers, len(batch))))
         if self.waiting:

@@ -11,6 +11,7 @@ from cachemgr_client.data.notices import Notice
 from cachemgr_client.data.provenance import Cost, Provenance, earliest
 from cachemgr_client.fingerprint import Fingerprint, fingerprint
 from cachemgr_client.graph.compile import Job
+from cachemgr_client.graph.kinds import FLAT_MAP, MAP_BATCHES
 from cachemgr_client.graph.step import Step
 from cachemgr_client.side_inputs.findings import Observed
 from cachemgr_client.side_inputs.observer import Observer, TaskObserver
@@ -51,6 +52,18 @@ class StepSetup:
         earlier = (each.fingerprint for each in self._job.before(self.step))
         own = [self.step.fingerprint] if self.step.fingerprint else []
         return [*(found for found in earlier if found and found.defines_methods), *own]
+
+    @cached_property
+    def needs_own_records(self) -> bool:
+        """Whether it may change a record in place, after a step that may have given one object twice."""
+        found, before = self.step.fingerprint, self._job.before(self.step)
+        multiplied = any(each.kind in (FLAT_MAP, MAP_BATCHES) for each in before)
+        return bool(multiplied and found and found.may_alter_records)
+
+    @cached_property
+    def captured(self) -> set[int]:
+        found = (each.fingerprint for each in self._job.before(self.step))
+        return {identity for each in found if each for identity in each.instances}
 
     @cached_property
     def kept_later(self) -> Step | None:

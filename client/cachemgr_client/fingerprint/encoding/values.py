@@ -175,6 +175,7 @@ def skipped_in(cls: type, scope: Scope) -> frozenset[str]:
 def _instance(value: Any, kind: Kind, name: str, scope: Scope, watch: Watch | None, walk: Reach) -> Node:
     cls = type(value)
     walk.instances.setdefault(id(cls), (value, name))
+    walk.instance_ids.add(id(value))
     skipped = skipped_in(cls, scope)
     namespace = attribute_of(value, "__dict__")
     state = {}
