@@ -1,6 +1,9 @@
+import functools
 import json
 import os
+import socket
 import sqlite3
+import threading
 import time
 
 import numpy as np
@@ -182,3 +185,50 @@ def test_history_has_one_run_for_a_processs_calls_and_few_writes(project, cache)
 def test_wrap_refuses_options_that_it_would_not_follow(option):
     with pytest.raises(cm.InputError, match=r"sorted cannot have options.*cm\.cached"):
         cm.wrap(cm.op(sorted, **option))
+
+
+def test_a_call_that_timed_out_is_not_charged_to_a_later_one(project, log):
+    other = project.write("other.txt", "old")
+    go_on, done = threading.Event(), threading.Event()
+
+    @cm.cached(timeout=0.05, ignore=["go_on", "done"])
+    def late():
+        go_on.wait(30)
+        other.read_text()
+        socket.getaddrinfo("127.0.0.1", 80)
+        done.set()
+
+    @cm.cached(ignore=["go_on", "done"])
+    def later():
+        log.note("later")
+        go_on.set()
+        return done.wait(5)
+
+    with pytest.raises(TimeoutError):
+        late()
+    assert later()
+    other.write_text("new!")
+
+    assert later()
+    assert log.take() == {"later": 1}
+
+
+def test_a_loader_that_outlasts_a_timeout_still_counts_by_its_file(project):
+    words = project.write("words.txt", "old")
+    go_on = threading.Event()
+
+    @functools.cache
+    def load():
+        go_on.wait(30)
+        return words.read_text()
+
+    read = cm.cached(lambda: load(), timeout=0.3, ignore=["go_on"])
+    with pytest.raises(TimeoutError):
+        read()
+    go_on.set()
+    while not load.cache_info().currsize:
+        time.sleep(0.01)
+    assert read() == "old"
+    words.write_text("new!")
+
+    assert read() == "new!"

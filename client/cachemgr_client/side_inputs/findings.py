@@ -57,6 +57,8 @@ class Loaded:
         """Hits and misses as an observer last left them. Any other miss went unseen."""
         self.users: list[None] = []
         """An element for each observer now entered: appending and popping are atomic."""
+        self.abandoned = False
+        """A call that timed out was loading it, and may fill it unobserved."""
         self.waits = 0
         """How often an observer has waited to see its function start."""
         self.peers: WeakSet[Any] = WeakSet()

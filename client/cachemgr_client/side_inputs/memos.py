@@ -54,6 +54,9 @@ def records_of(memos: list[Any], memo: Memo | None) -> list[Loaded]:
 def _is_stale(function: Any, loaded: Loaded, state: SideInputState) -> bool:
     # In this order: an observer writes the counters before it stops being a user.
     if not loaded.users:
+        if loaded.abandoned and function.cache_info().currsize:
+            loaded.abandoned = False
+            return True
         hits, misses = function.cache_info()[:2]
         if (misses != loaded.counters[1] or hits < loaded.counters[0]) and not loaded.users:
             return True

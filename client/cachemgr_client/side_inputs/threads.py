@@ -1,15 +1,16 @@
 """Which observers are watching the current thread."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from cachemgr_client.side_inputs.watch import Watch
 
-Stacks = tuple[list["Watch"], ...]
+T = TypeVar("T")
+Stacks = tuple[Iterable["Watch"], ...]
 
 helping: WeakKeyDictionary[threading.Thread, Stacks] = WeakKeyDictionary()
 """For whose observers a thread works besides its own: its starter's, or those who handed it its work."""
@@ -60,6 +61,28 @@ def work_for(watches: "list[Watch] | None") -> None:
     stacks = current.starters if watches is None else (watches,)
     if stacks is not current.inherited:
         current.inherited = helping[threading.current_thread()] = stacks
+
+
+class Errand:
+    """Work for a new thread. It counts for this thread's observers, until it is abandoned."""
+
+    def __init__(self) -> None:
+        self._stacks: Stacks = (*current.inherited, task_watches.get(), current.own)
+
+    def __iter__(self) -> "Iterator[Watch]":
+        return (watch for stack in self._stacks for watch in stack)
+
+    def run(self, action: Callable[[], T]) -> T:
+        task_watches.set(())
+        current.starters = (self,)
+        work_for(None)
+        return action()
+
+    def abandon(self) -> None:
+        for watch in self:
+            for loader, loaded in zip(watch.memos, watch.loaded, strict=False):
+                loaded.abandoned |= loader.cache_info().misses > loader.cache_info().currsize
+        self._stacks = ()
 
 
 class unobserved:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import tenacity
@@ -18,6 +19,7 @@ from cachemgr.errors import CacheError
 from cachemgr_client.data.errors import StoppedError
 from cachemgr_client.declared import OpOptions
 from cachemgr_client.side_inputs import unobserved
+from cachemgr_client.side_inputs.threads import Errand
 from cachemgr_estimator.units import format_duration
 
 T = TypeVar("T")
@@ -114,12 +116,13 @@ class Pacing:
     def _in_time(self, attempt: Callable[[], T]) -> T:
         """A thread cannot be ended, so one that is late is left to itself."""
         outcome: Future[T] = Future()
-        threading.Thread(
-            target=contextvars.copy_context().run, args=(settle, outcome, attempt), daemon=True
-        ).start()
+        errand = Errand()
+        work = partial(contextvars.copy_context().run, errand.run, attempt)
+        threading.Thread(target=settle, args=(outcome, work), daemon=True).start()
         try:
             outcome.exception(self._options.timeout)
         except TimeoutError:
+            errand.abandon()
             raise self._too_late() from None
         return outcome.result()
 
