@@ -56,3 +56,37 @@ def test_a_colleagues_copies_do_not_bring_an_answer_back(tmp_path, log, size):
 
     assert [old == new for old, new in zip(before, after, strict=True)] == [True, False, True]
     assert log.take() == {"a": 1, "b": 2, "c": 1}
+
+
+@pytest.mark.parametrize("in_job", [True, False])
+def test_only_the_records_that_used_a_forgotten_answer_run_again(log, in_job):
+    label = labeller(log)
+
+    @(cm.op if in_job else cm.cached)(keep=True)
+    def review(text):
+        log.note(f"review {text}")
+        return label(text).upper()
+
+    run = cm.from_items(list("abc")).map(review).collect if in_job else lambda: list(map(review, "abc"))
+    before = run()
+    log.take()
+
+    label.forget("b")
+
+    assert run() == [before[0], label("b").upper(), before[2]] != before
+    assert log.take() == {"review b": 1, "b": 1}
+
+
+@pytest.mark.parametrize("in_job", [True, False])
+def test_what_used_very_many_answers_sees_one_forgotten(log, in_job):
+    label, texts = labeller(log), list(map(str, range(40)))
+    run = cm.from_items(texts).map(label).collect if in_job else cm.cached(lambda: list(map(label, texts)))
+    for text in "7", "39":
+        before = run()
+        assert run() == before and cm.last_report().splits_computed == 0
+        log.take()
+
+        label.forget(text)
+
+        assert run() == list(map(label, texts)) != before
+        assert log.take() == {text: 1}

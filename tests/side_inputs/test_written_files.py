@@ -70,3 +70,24 @@ def test_a_call_whose_file_another_call_overwrote_runs_again(folder, capfd):
         export(number)
 
     assert (Path("partition").read_text(), capfd.readouterr().err) == ("1", "ran " * 3)
+
+
+def test_a_kept_call_puts_its_file_back_and_is_not_paid_for_again(folder, log):
+    @cm.cached(keep=True)
+    def export(number):
+        log.note(number)
+        Path("partition").write_text(Path("prefix").read_text() + str(number))
+        os.chmod("partition", 0o600)
+
+    write("prefix")
+    for number in 1, 77, 1, 77:
+        export(number)
+        assert Path("partition").read_text() == f"1{number}"
+    os.remove("partition")
+    export(1)
+
+    assert (Path("partition").read_text(), os.stat("partition").st_mode & 0o777) == ("11", 0o600)
+    assert log.take() == {"1": 1, "77": 1}
+    Path("prefix").write_text("new ")
+    export(77)
+    assert Path("partition").read_text() == "new 77"

@@ -110,7 +110,7 @@ class Cached(Caller):
     def forget(self, /, *args: Any, **kwargs: Any) -> bool:
         """Remove the result of this one call, here and on the server. Returns whether there was one.
 
-        Steps and cached functions that call this function run again. Its other calls still hit.
+        Steps and cached functions that used that result run again. Its other calls still hit.
         """
         with unobserved():
             preparation = self._prepared()

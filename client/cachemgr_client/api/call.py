@@ -28,6 +28,7 @@ from cachemgr_client.settings import block_settings, settings_block
 from cachemgr_client.side_inputs import SideInputState, unobserved
 from cachemgr_client.side_inputs.threads import current
 from cachemgr_client.storage.matcher import Finding
+from cachemgr_client.storage.written import save_copies
 from cachemgr_client.worker.step import Observation, why_unstorable
 
 _enclosing_keys: ContextVar[tuple[str, ...]] = ContextVar("cachemgr_leased", default=())
@@ -83,7 +84,8 @@ class Call:
             if self._depth > 1:
                 step = self._steps[-1]
                 if step.table and current.watches():
-                    self.inputs.side_inputs.append(self.preparation.session.forgetting.refresh(step.table))
+                    forgetting, key = self.preparation.session.forgetting, bytes.fromhex(self._origin)
+                    self.inputs.side_inputs.append(forgetting.side_input(step.table, key))
                 self._results = CallResults(self.preparation, self._origin, self.inputs.classes)
                 self._resume()
 
@@ -200,6 +202,8 @@ class Call:
             ):
                 return
             results.recompute += seconds
+            if step.options.keep:
+                save_copies(self.preparation.session, self.preparation.job.name, step.label, self._provenance)
             if self._effects or not results.store_row(value, row, shared):
                 results.store_item(
                     step, value, self._provenance, self._effects, last=self._done == self._depth

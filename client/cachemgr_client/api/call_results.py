@@ -29,6 +29,7 @@ from cachemgr_client.storage.policy import SMALL_RESULT_BYTES
 from cachemgr_client.storage.results import Publisher, entries_for, load_result
 from cachemgr_client.storage.tiers import LOCAL, SERVER
 from cachemgr_client.storage.validity import Validity
+from cachemgr_client.storage.written import Restoring
 from cachemgr_client.worker.recording import Recording
 from cachemgr_estimator.decisions import STEP_CHANCE
 
@@ -69,7 +70,12 @@ class CallResults:
 
     def find(self, depth: int, beyond: int) -> Stored | None:
         """The furthest output of the first `depth` steps, if it is further than `beyond` them."""
-        validity = Validity(self._session)
+        if not self._preparation.steps[-1].options.keep:
+            return self._find(depth, beyond, Validity(self._session))
+        stored = self._find(depth, beyond, files := Restoring(self._session))
+        return stored if stored and files.restore(stored.provenance.side_inputs) else None
+
+    def _find(self, depth: int, beyond: int, validity: Validity) -> Stored | None:
         if stored := self._row(validity):
             return stored
         # The first release stored every call as an item, and those are still found here.

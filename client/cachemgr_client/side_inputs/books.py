@@ -42,9 +42,9 @@ class Book:
     def checked(self, found: Observed) -> Observed:
         """With the outputs as they are now, and any side input that has changed since it was read."""
         changed = next((side.name for side in found.side_inputs if self.has_changed(side)), None)
-        if not (changed or self.outputs):
+        if not (found.side_inputs or self.outputs):
             return found
-        sides = tuple(sorted((*found.side_inputs, *self._written())))
+        sides = tuple(sorted((*probes.with_keys_merged(found.side_inputs), *self._written())))
         return replace(found, side_inputs=sides, unstable=found.unstable or changed)
 
     def has_changed(self, side: SideInput) -> bool:

@@ -2,10 +2,11 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from cachemgr.cache import Memo
 from cachemgr.digests import digest_of
+from cachemgr.item import SideInput
 from cachemgr_client.file_digests import digest_file
 from cachemgr_client.side_inputs import ambient, file_probes, patterns
 from cachemgr_client.side_inputs.places import is_virtual
@@ -22,10 +23,11 @@ ACCESS = "access"
 ENV = "env"  # a variable's value
 ENV_NAMES = "env-names"  # which variables there are
 CWD = "cwd"
-FORGOTTEN = "forgotten"  # the calls of a cached function that `forget` has removed
+FORGOTTEN = "forgotten"  # the marks that `forget` has left: in a row table, or for `table/key`
 
-forgotten: dict[str, list[str]] = {}
-"""By row table, its marks of `forget` as this process last read them from a cache."""
+forgotten: dict[str, dict[str, list[str]]] = {}
+"""By row table and key, the marks as this process last read them from a cache."""
+_MOST_KEYS = 16
 
 PATH_KINDS = (
     frozenset({FILE, FILES, GLOB, LISTING, EXISTS, LINK, SIZE, STATUS, ACCESS}) | file_probes.PATH_KINDS
@@ -89,6 +91,30 @@ def _status(path: str) -> object:
     return [(each.st_mode, each.st_uid, each.st_size, str(each.st_mtime_ns)) for each in both]
 
 
+def _marks(name: str) -> object:
+    table, _, key = name.partition("/")
+    if (marks := forgotten.get(table)) is None:
+        return None
+    return marks.get(key, []) if key else sorted(marks.items())
+
+
+def marks_as_read(name: str) -> SideInput:
+    return SideInput(FORGOTTEN, name, probe(FORGOTTEN, name, None) or "")
+
+
+def with_keys_merged(side_inputs: Iterable[SideInput]) -> set[SideInput]:
+    """What has used many answers of one cached function depends on all its marks, and not on each key's."""
+    sides, by_table = set(side_inputs), dict[str, list[SideInput]]()
+    for side in sides:
+        if side.kind == FORGOTTEN:
+            by_table.setdefault(side.name.partition("/")[0], []).append(side)
+    for table, some in by_table.items():
+        if len(some) > _MOST_KEYS and table in forgotten:
+            sides.difference_update(side for side in some if side == marks_as_read(side.name))
+            sides.add(marks_as_read(table))
+    return sides
+
+
 _PROBES: dict[str, Callable[[str], object]] = {
     GLOB: patterns.matches,
     LISTING: _listing,
@@ -100,5 +126,5 @@ _PROBES: dict[str, Callable[[str], object]] = {
     ENV: lambda name: os.environ.get(name),
     ENV_NAMES: lambda _: sorted(os.environ),
     CWD: lambda _: os.getcwd(),
-    FORGOTTEN: forgotten.get,
+    FORGOTTEN: _marks,
 }

@@ -152,7 +152,7 @@ def enter(
     """Enter one read. It is the present record's own, unless it is a variable or may stay in memory."""
     if watch.is_own(kind, name):
         return
-    shared = shared or bool(loading) or kind not in probes.PATH_KINDS
+    shared = shared or bool(loading) or (kind not in probes.PATH_KINDS and kind != probes.FORGOTTEN)
     book = watch.shared if shared else watch.own_book()
     is_exempt = book is watch.shared and watch.is_exempt(kind, name)
     if is_exempt and not loading:

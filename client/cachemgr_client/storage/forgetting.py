@@ -1,13 +1,13 @@
-"""Each `forget` leaves a mark, and what was built from a function's answers depends on its set of marks.
+"""Each `forget` leaves a mark, and what was built from a function's answers depends on their keys' marks.
 
-So the rows and items of an enclosing step miss after a `forget`, while the other calls still hit their own.
+So the rows and items of an enclosing step that used a forgotten answer miss, and the others still hit.
 Marks are kept rows under one key, each a variant of its own, so those of several hosts only ever add up.
 """
 
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from cachemgr.item import Item, SideInput
 from cachemgr.rows.row import KEY_BYTES, FoundRow, Row, Terms
@@ -18,6 +18,7 @@ from cachemgr_client.storage.tiers import Tier, Tiers
 _KEY = bytes(KEY_BYTES)
 _TERMS = Terms(keep=True, label="forgotten")
 _ASK_SECONDS = 1.0
+_NAME_DIGITS = 12  # two keys that share them cost a miss
 _MOST_BYTES = 64 * 1024**2
 
 
@@ -44,16 +45,29 @@ class Forgetting:
         self.refresh(table)
         return any(_version(item) in mark.value.split() for mark in _marks(self._tiers.local, table).values())
 
-    def refresh(self, table: str) -> SideInput:
-        """Read before the answers are, so that a `forget` in between makes a miss and no stale result."""
+    def side_input(self, table: str, key: bytes) -> SideInput:
+        """Read before the answer is, so that a `forget` in between makes a miss and no stale result."""
+        self.refresh(table)
+        return probes.marks_as_read(f"{table}/{key.hex()[:_NAME_DIGITS]}")
+
+    def merged(self, side_inputs: Collection[SideInput]) -> set[SideInput]:
+        """As `probes.with_keys_merged`, for answers that other processes may have used."""
+        tables = {side.name.partition("/")[0] for side in side_inputs if side.kind == probes.FORGOTTEN}
+        for table in tables - probes.forgotten.keys():
+            self.refresh(table)
+        return probes.with_keys_merged(side_inputs) if tables else set(side_inputs)
+
+    def refresh(self, table: str) -> None:
         marks, server, now = _marks(self._tiers.local, table), self._tiers.server, self._timer()
         if server and now > self._asked.get(table, -math.inf) + _ASK_SECONDS:
             self._asked[table] = now
             if new := [row for name, row in _marks(server, table).items() if name not in marks]:
                 self._follow(table, new)
                 marks = _marks(self._tiers.local, table)
-        probes.forgotten[table] = sorted(mark.digest for mark in marks)
-        return SideInput(probes.FORGOTTEN, table, probes.probe(probes.FORGOTTEN, table, None) or "")
+        by_key: dict[str, list[str]] = {}
+        for mark in sorted(marks):
+            by_key.setdefault(mark.name[:_NAME_DIGITS], []).append(mark.digest)
+        probes.forgotten[table] = by_key
 
     def _follow(self, table: str, marks: list[Row]) -> None:
         """This host's copy of what a colleague forgot would bring it back, in all that is built from it."""

@@ -62,7 +62,7 @@ def entries_for(
             size=0,
             digest="",
             seconds=provenance.seconds / (len(more) + 1),
-            side_inputs=tuple(sorted(with_scratch_merged(provenance.side_inputs))),
+            side_inputs=tuple(sorted(with_scratch_merged(session.forgetting.merged(provenance.side_inputs)))),
             expires=earliest(provenance.expires, None if general is None else session.clock.now() + general),
             keep=keep,
             job=job,

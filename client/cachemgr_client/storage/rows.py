@@ -178,7 +178,7 @@ class RowTable:
             ttl = self._step.options.ttl
             expires = earliest(terms.expires, None if ttl is None else born + ttl)
             provenance.add(Provenance(expires=expires, born=born, untracked=self._untracked(terms)))
-        provenance.side_inputs = frozenset(sides)
+        provenance.side_inputs = frozenset(self._session.forgetting.merged(sides) if sides else ())
         provenance.spend(self._step.id, Cost(seconds, count))
 
     def add(self, keys: Sequence[bytes | None], filled: Filled, metrics: Metrics) -> None:

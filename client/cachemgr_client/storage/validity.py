@@ -27,9 +27,12 @@ class Validity:
     def to_side_inputs(self, side_inputs: Iterable[SideInput]) -> Objection | None:
         side_inputs = tuple(side_inputs)
         for side in side_inputs:
-            if side.kind == probes.FORGOTTEN and side.name not in self._refreshed:
-                self._session.forgetting.refresh(side.name)
-                self._refreshed.add(side.name)
+            if (
+                side.kind == probes.FORGOTTEN
+                and (table := side.name.partition("/")[0]) not in self._refreshed
+            ):
+                self._session.forgetting.refresh(table)
+                self._refreshed.add(table)
         changed = self.world.first_changed(side_inputs)
         if changed is None:
             return None
