@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachemgr.item import Item, SideInput
 from cachemgr.quick_classes import quick_dataclass
@@ -17,6 +17,9 @@ from cachemgr_client.storage.matcher import Match
 from cachemgr_client.storage.results import Entry
 from cachemgr_client.storage.tiers import TierState
 from cachemgr_estimator.rates import Rates
+
+if TYPE_CHECKING:
+    from cachemgr_client.side_inputs.ambient.generators import State
 
 TASK_SECONDS = 0.0002
 """Roughly what any task costs, however little it does."""
@@ -35,6 +38,8 @@ class JobSpec:
     chances: dict[int, float]
     """By step: the chance that its output is wanted again, where that is not the usual one."""
     pace: float
+    generators: dict[str, "State"]
+    """The script's shared generators, as the attempt found them."""
 
 
 class Modes(NamedTuple):

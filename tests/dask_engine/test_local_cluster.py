@@ -1,10 +1,16 @@
+import csv
 import decimal
 import gc
 import os
+import random
 import sys
 import time
+import warnings
 from pathlib import Path
 
+import networkx
+import numpy
+import pandas
 import pytest
 from distributed import Client, LocalCluster
 
@@ -23,6 +29,7 @@ WORDS = """
     counts = cm.read_text("text.txt", split_size=8000).flat_map(words).count_by_value()
     show(counts.top(2, key=lambda pair: pair[::-1]).collect())
 """
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture(scope="module")
@@ -30,11 +37,24 @@ def client(tmp_path_factory):
     """Its workers are in a directory of their own, which has a `name.txt`."""
     theirs = tmp_path_factory.mktemp("workers")
     (theirs / "name.txt").write_text("theirs")
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=2, **options) as local:
+    with LocalCluster(n_workers=2, threads_per_worker=2, **LOOPBACK) as local:
         with Client(local, set_as_default=False) as client:
             client.run(os.chdir, theirs)
             yield client
+
+
+@pytest.fixture(scope="module")
+def single_threaded():
+    with LocalCluster(n_workers=1, threads_per_worker=1, **LOOPBACK) as local:
+        with Client(local, set_as_default=False) as client:
+            yield client
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """The lines "1" to "6", in several splits."""
+    (tmp_path / "digits.txt").write_text("".join(f"{digit}\n" for digit in "123456"))
+    return cm.read_text(tmp_path / "digits.txt", split_size=4)
 
 
 @pytest.fixture
@@ -102,6 +122,103 @@ def test_workers_calculate_in_the_drivers_decimal_context(client, tmp_path):
 
     with cm.configure(engine=client, strict=True), decimal.localcontext(prec=3):
         assert thirds.collect() == ["0.333"]
+
+
+def as_text(line):
+    third = 1 / (3 * int(line))
+    return str(numpy.array([third])), pandas.Series([third]).to_string()
+
+
+@pytest.mark.parametrize("policy", ["always", "off"])
+def test_a_worker_of_one_thread_is_lent_the_scripts_options(single_threaded, digits, policy):
+    with cm.configure(engine=single_threaded, policy=policy, strict=True):
+        with numpy.printoptions(precision=2), pandas.option_context("display.precision", 3):
+            texts, places = zip(*digits.map(lambda line: (as_text(line), os.getpid())), strict=True)
+            assert list(texts) == list(map(as_text, "123456"))
+
+    assert os.getpid() not in places
+    assert single_threaded.submit(lambda: pandas.get_option("display.precision")).result() == 6
+
+
+def test_an_option_that_a_step_sets_lasts_for_its_run_only(single_threaded, digits):
+    def precision(line):
+        if line == "1":
+            pandas.set_option("display.precision", 2)
+        return pandas.get_option("display.precision")
+
+    with cm.configure(engine=single_threaded, policy="off"):
+        assert digits.map(precision).collect() == [2] * 6
+
+    assert single_threaded.submit(lambda: pandas.get_option("display.precision")).result() == 6
+
+
+@pytest.mark.parametrize(("policy", "per_record"), [("always", False), ("always", True), ("off", False)])
+def test_threaded_workers_leave_only_a_step_that_reads_an_option_to_the_driver(
+    client, digits, policy, per_record
+):
+    places = digits.map(lambda line: (line, os.getpid())).sort_by()
+    job = places.map(cm.op(lambda pair: (as_text(pair[0]), pair[1]), per_record=per_record))
+
+    with cm.configure(engine=client, policy=policy), pandas.option_context("display.precision", 3):
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            texts, pids = zip(*job, strict=True)
+        assert list(texts) == list(map(as_text, "123456"))
+
+    assert os.getpid() not in pids
+    assert ["display.precision" in str(each.message) for each in warned] == [True] * (policy != "off")
+
+
+def test_a_step_is_not_begun_on_a_worker_that_lacks_what_its_code_names(client, digits, log):
+    def cells(line):
+        log.note("cells")
+        return next(csv.reader([f"{line}|x"], "pipes"))
+
+    csv.register_dialect("pipes", delimiter="|")
+    try:
+        with cm.configure(engine=client), pytest.warns(cm.CacheWarning, match="CSV dialects"):
+            assert digits.map(cells).collect() == [[digit, "x"] for digit in "123456"]
+    finally:
+        csv.unregister_dialect("pipes")
+
+    assert log.take() == {"cells": 6}
+
+
+def test_a_workers_variables_do_not_change_the_answer_with_no_cache(client, digits, monkeypatch):
+    monkeypatch.setenv("WHOSE", "ours")
+
+    with cm.configure(engine=client, policy="off"):
+        assert set(digits.map(lambda _: os.environ.get("WHOSE"))) == {"ours"}
+
+
+@pytest.mark.filterwarnings("ignore::cachemgr_client.CacheWarning")
+@pytest.mark.parametrize("policy", ["auto", "off"])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda line: list(networkx.gnm_random_graph(50, 2).edges),
+        lambda line: pandas.Series(range(999)).sample(2).tolist(),
+    ],
+)
+def test_a_librarys_draws_follow_the_scripts_seed(client, digits, draw, policy):
+    def seeded(numbers):
+        random.seed(4)
+        numpy.random.seed(4)
+        return numbers(), random.random(), numpy.random.random()
+
+    with cm.configure(engine=client, policy=policy):
+        assert seeded(digits.map(draw).collect) == seeded(lambda: list(map(draw, "123456")))
+
+
+def test_threads_of_a_worker_do_not_disturb_each_others_seeds(client, digits):
+    def draw(line):
+        random.seed(line)
+        time.sleep(0.03)
+        return random.random()
+
+    with cm.configure(engine=client, policy="off"):
+        drawn = digits.union(digits.filter(bool)).map(draw).collect()
+
+    assert drawn == [random.Random(line).random() for line in "123456" * 2]
 
 
 def test_an_exit_in_an_operation_ends_no_worker(client, tmp_path):

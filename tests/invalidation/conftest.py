@@ -27,7 +27,7 @@ def launchers():
 
 
 class QuickProject(Project):
-    """`in/` holds three splits of two lines. Tasks run in the `driver`, in a `fork`, or on `loky`."""
+    """`in/` holds three splits of two lines. Tasks run in the `driver`, a `fork`, `either`, or on `loky`."""
 
     place = "driver"
 

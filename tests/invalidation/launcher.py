@@ -34,7 +34,7 @@ def become(request):
         os.dup2(os.open(name, os.O_RDWR | os.O_APPEND | os.O_CREAT), stream)
     # Test jobs are too short to be worth a pool.
     never, always = Limits(fork_seconds=1e9, spawn_seconds=1e9), Limits(always_pools=True)
-    cachemgr_client.configure(limits=never if request["place"] == "driver" else always)
+    cachemgr_client.configure(limits={"driver": never, "either": Limits()}.get(request["place"], always))
     if request["place"] == "loky":
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     sys.argv = request["arguments"]

@@ -174,3 +174,61 @@ def test_another_threads_draws_never_pass_for_a_steps(project):
     run = project.run()
 
     assert (run.result, run.warnings) == (list(map(str, range(60))), [])
+
+
+HIDDEN_DRAWS = """
+    import random, time
+    from networkx import utils
+
+    def draw():
+        return float(utils.{finder}(None).uniform(0, 1))
+
+    def step(line):
+        time.sleep({pause})
+        return draw() if line in {drawing} else None
+
+    import {module}
+    {seeding}
+    lines = cm.read_text("in")
+    numbers = list(map(step, lines.collect())) if "PLAIN" in os.environ else lines.map({step}).collect()
+    show([numbers, draw()])
+"""
+ALL = ("the cat", "The dog", "a bird", "an owl", "A fox")
+
+
+def write_hidden_draws(project, module="random", drawing=ALL, **changes):
+    finder = "create_py_random_state" if module == "random" else "create_random_state"
+    parts = {"seeding": f"{module}.seed(4)", "pause": 0, "step": "step"} | changes
+    project.write_job(HIDDEN_DRAWS.format(module=module, finder=finder, drawing=drawing, **parts))
+
+
+@pytest.mark.parametrize(
+    ("place", "policy", "module", "drawing"),
+    [
+        ("fork", "auto", "random", ALL),
+        ("fork", "off", "numpy.random", ("a bird", "A fox")),
+        ("loky", "auto", "random", ("A fox",)),
+    ],
+)
+def test_a_librarys_draws_in_workers_are_those_of_a_loop(project, place, policy, module, drawing):
+    project.place = place
+    write_hidden_draws(project, module, drawing)
+
+    assert project.run(policy=policy).result == project.run(env={"PLAIN": "1"}).result
+
+
+@pytest.mark.parametrize("policy", ["auto", "off"])
+def test_draws_made_while_workers_were_starting_are_made_again(project, policy):
+    project.place = "either"
+    write_hidden_draws(project, pause=0.04, step="cm.op(step, per_record=False)")
+
+    assert project.run(policy=policy).result == project.run(env={"PLAIN": "1"}).result
+
+
+def test_forks_do_not_repeat_each_others_unseeded_numbers(project):
+    project.place = "fork"
+    write_hidden_draws(project, "numpy.random", seeding="", pause=0.01)
+
+    numbers, after = project.run().result
+
+    assert len({*numbers, after}) == 7

@@ -32,3 +32,22 @@ def test_spawned_workers_have_what_the_script_set_for_its_process(project):
     assert finished.result[0][0] is False
     assert {result[1:] for result in finished.result} == {("0.333", 2000, "raise")}
     assert finished.stderr == "<<logged>>\n" * 8
+
+
+def test_a_step_that_uses_what_spawned_workers_cannot_be_given_runs_in_the_script(project):
+    project.write("text.txt", "".join(f"{n}\n" for n in range(4)))
+    project.write_job("""
+        import mimetypes, threading
+        from cachemgr_client.limits import Limits
+
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        cm.configure(limits=Limits(always_pools=True))
+        mimetypes.add_type("text/ours", ".ours")
+        lines = cm.read_text("text.txt", split_size=2)
+        types = lines.map(lambda line: mimetypes.guess_type(f"{line}.ours")[0]).collect()
+        show([types, lines.map(lambda line: hash(line)).collect() == list(map(hash, "0123"))])
+    """)
+
+    finished = project.run(workers=2, policy="off", env={"PYTHONHASHSEED": "random"})
+
+    assert finished.result == [["text/ours"] * 4, True]

@@ -150,7 +150,7 @@ class Run:
     @property
     def has_changed_state(self) -> bool:
         """State that a step has changed cannot be put back for a second attempt."""
-        return self._scheduler is not None and self._scheduler.state.changed_here
+        return self._scheduler is not None and self._scheduler.state.has_changed_state
 
     def halt(self, *, kill: bool = False) -> None:
         """Let no task or lease outlive this attempt."""

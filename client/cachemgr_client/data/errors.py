@@ -28,5 +28,9 @@ class Terminated(BaseException):
     """The process was sent SIGTERM, and ends as soon as what was paid for is stored."""
 
 
+class OtherSettingError(CacheError):
+    """A step uses a setting that this worker has otherwise than the script, so the driver must run it."""
+
+
 class StoppedError(CacheError):
     """The run has ended, so this unit or call is not gone on with."""

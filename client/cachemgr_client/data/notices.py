@@ -140,7 +140,7 @@ def no_room(label: str, size: int, *, keep: bool, full: bool = True) -> Notice:
 
 
 def runs_in_driver(why: str) -> Notice:
-    return Notice("driver", f"the job runs in this process, not on the cluster: {why}")
+    return Notice("driver", f"work runs in this process, not on the cluster: {why}")
 
 
 def differs_on_workers(name: str) -> Notice:

@@ -4,14 +4,62 @@ import logging
 import pickle
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from cachemgr_client.side_inputs.ambient.travel import LibraryState
+from cachemgr_client.data.errors import OtherSettingError
+from cachemgr_client.fingerprint import digest_value
+from cachemgr_client.fingerprint.ambient import settings_used
+from cachemgr_client.graph.step import Step
+from cachemgr_client.side_inputs.ambient.travel import HASH_SEED, LibraryState
+from cachemgr_client.side_inputs.scan.reach import reach_of
+from cachemgr_client.side_inputs.scan.rules import HASH_OF_TEXT
+from cachemgr_client.worker.context import WorkerContext
+from cachemgr_client.worker.step import StepSetup
 
 
-class Arithmetic:
+class ScriptSettings:
+    """What a step's answer may depend on. A worker takes on what it safely can, and runs no step that
+    uses the rest.
+    """
+
+    def __init__(self, driver: WorkerContext) -> None:
+        setups = [setup for setup in driver.setups if setup.step.function is not None]
+        self._arithmetic = _Arithmetic()
+        self._libraries = LibraryState(name for setup in setups for name in setup.facts.settings_used)
+        self._in_keys = {setup.step.id: _in_key(setup.step) for setup in setups}
+
+    @contextmanager
+    def lent(self, *, alone: bool) -> Iterator[set[str]]:
+        """Gives the settings that are not as in the script. A process that is `alone` runs no other task."""
+        with self._arithmetic.applied(), self._libraries.lent(alone=alone) as unlike:
+            yield unlike
+
+    def vetting(self, setup: StepSetup, unlike: set[str]) -> Callable[[], None]:
+        """The caller keeps `unlike` up to date."""
+        scripts = self._in_keys[setup.step.id]
+        own = _in_key(setup.step) if setup.differs else scripts
+        return partial(_vet, setup, unlike, {name for name in scripts if scripts[name] != own.get(name)})
+
+
+def _in_key(step: Step) -> dict[str, str]:
+    """The settings that are part of its fingerprint, such as the time zone."""
+    reach = reach_of(step.function)
+    return {name: digest_value(read()) for name, read in settings_used(reach.words, reach.libraries)}
+
+
+def _vet(setup: StepSetup, unlike: set[str], unlike_in_key: set[str]) -> None:
+    """The facts show some settings before the first call, and gain the others as calls read them."""
+    names = unlike_in_key | (unlike & setup.facts.settings_used)
+    if HASH_SEED in unlike and HASH_OF_TEXT.name in setup.facts.untracked:
+        names.add(HASH_SEED)
+    if names:
+        raise OtherSettingError(f"{setup.step.label} uses {min(names)}, which the workers have otherwise")
+
+
+class _Arithmetic:
     """These belong to a thread, so a cluster's shared workers can take them on for one task."""
 
     def __init__(self) -> None:
@@ -34,9 +82,10 @@ class Arithmetic:
 
 
 class ProcessState:
-    def __init__(self) -> None:
-        self.arithmetic = Arithmetic()
-        self._libraries = LibraryState()
+    """For workers that serve one run only."""
+
+    def __init__(self, driver: WorkerContext) -> None:
+        self.settings = ScriptSettings(driver)
         self._recursion_limit = sys.getrecursionlimit()
         # Another category would make each worker import its package.
         self._warning_filters = [each for each in warnings.filters if each[2].__module__ == "builtins"]
@@ -48,7 +97,6 @@ class ProcessState:
         self._logs = any(type(each) is not logging.NullHandler for log in loggers for each in log.handlers)
 
     def adopt(self) -> None:
-        self._libraries.adopt()
         sys.setrecursionlimit(self._recursion_limit)
         filters: Any = warnings.filters
         others = [each for each in filters if each[2].__module__ != "builtins"]

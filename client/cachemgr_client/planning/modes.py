@@ -9,6 +9,7 @@ from cachemgr_client.graph.step import Step
 from cachemgr_client.planning.plan import Wanted
 from cachemgr_client.planning.resolve import Planner
 from cachemgr_client.planning.variation import may_change
+from cachemgr_client.side_inputs.ambient import generators
 from cachemgr_client.side_inputs.memos import refresh_memos
 from cachemgr_client.storage.rows import with_rows
 from cachemgr_client.tasks import TASK_SECONDS, JobSpec, LeafTask, Modes
@@ -46,6 +47,7 @@ def job_spec(planner: Planner, chances: dict[int, float]) -> JobSpec:
         {step.id: world.declared(step.options.files, step.options.env) for step in job.steps},
         chances,
         planner.session.pace,
+        generators.states(),
     )
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from cachemgr.errors import CacheError
 from cachemgr.quick_classes import quick_dataclass
-from cachemgr_client.data.errors import WorkerLostError
+from cachemgr_client.data.errors import StepNeedsDriverError, WorkerLostError
 from cachemgr_client.data.scratch import Scratch
 from cachemgr_client.engines.protocol import Engine
 from cachemgr_client.tasks import FillTask, Modes, Outcome, Reply, Task
@@ -45,6 +45,8 @@ class Group:
     blind: bool = False
     """A first task cannot be cut short, so timing it here could lose more than starting workers does."""
     stateless: bool = False
+    confined: bool = False
+    """A worker has left one of them to the driver, which then does the rest too."""
     estimated: float = 0.0
     observed: float = 0.0
     patience: float = 0.0
@@ -77,7 +79,6 @@ class Dispatcher:
         self.engine = engine
         self.modes = Modes()
         self.pooled = False
-        self._confined = False
         self._leases = context.session.leases
         self._scratch = scratch
         self._on_outcome = on_outcome
@@ -113,7 +114,7 @@ class Dispatcher:
         task = ticket.task
         if (
             task.in_driver
-            or self._confined
+            or ticket.group.confined
             or not self.engine.takes(task)
             or any(p.live for p in task.inputs)
         ):
@@ -200,6 +201,8 @@ class Dispatcher:
             self.context.between_batches = partial(self._meanwhile, time.perf_counter(), unit[0].group)
             outcome = run_unit(self.context, tasks, self.modes)
             self.context.between_batches = lambda: None
+            if isinstance(outcome.error, StepNeedsDriverError):  # a worker's news, heard meanwhile
+                raise outcome.error
             self._leases.finish(_keys(unit), outcome.unshared)
             if rest := self._accept(unit, outcome, in_driver=True):
                 self._requeue(rest)
@@ -272,7 +275,7 @@ class Dispatcher:
                 if isinstance(future.exception(), WorkerLostError):
                     self._retry(unit)
                 elif rest := self._accept(unit, future.result(), in_driver=False):
-                    self._confined = True
+                    rest[0].group.confined = True
                     self._requeue(rest)
 
     def _retry(self, unit: list[Ticket]) -> None:

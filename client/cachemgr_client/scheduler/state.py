@@ -22,6 +22,7 @@ from cachemgr_client.planning.run_log import RunLog
 from cachemgr_client.scheduler.dispatch import Dispatcher, Group, Ticket
 from cachemgr_client.scheduler.loop import Loop, Promise
 from cachemgr_client.scheduler.progress import Progress
+from cachemgr_client.side_inputs.ambient import generators
 from cachemgr_client.storage.matcher import Match
 from cachemgr_client.storage.notes import Notes
 from cachemgr_client.storage.policy import SMALL_RESULT_BYTES
@@ -53,6 +54,7 @@ class RunState:
         self.phase = "map"
         self.changed_here = False
         """Whether a step may have changed state in this process, which no second attempt could undo."""
+        self._drew_here = False
         self.tables: dict[Step, RowTable] = {}
         self._driver_only = {step.id for step in self.job.steps if self._needs_one_process(step)}
         self.pacings = Pacings()
@@ -76,6 +78,10 @@ class RunState:
     @property
     def modes(self) -> Modes:
         return self.dispatcher.modes
+
+    @property
+    def has_changed_state(self) -> bool:
+        return self.changed_here or self._drew_here
 
     def in_driver(self, steps: Collection[Step]) -> bool:
         return any(step.id in self._driver_only for step in steps)
@@ -176,6 +182,8 @@ class RunState:
             if table := self.table(step):
                 table.add(keys, filled, outcome.metrics)
         self.log.absorb(outcome.metrics)
+        if not in_driver:  # the first of them ends the attempt, and the next must know of them all
+            self.planner.rates.changes |= outcome.changed
         for id, variable in outcome.changed.items():
             self.changed(self.job.steps[id], variable, in_driver=in_driver)
 
@@ -186,8 +194,11 @@ class RunState:
     def changed(self, step: Step, variable: str, *, in_driver: bool) -> None:
         """From now on the step runs uncached, in order, in the driver."""
         planner, modes = self.planner, self.modes
-        self.changed_here |= in_driver
-        if step.id in planner.rates.changes and step.id in modes.uncached and step.id in modes.ordered:
+        draws = variable == notices.GENERATOR
+        self.changed_here |= in_driver and not draws
+        self._drew_here |= in_driver and draws
+        known = step.id in planner.rates.changes and step.id in modes.uncached and step.id in modes.ordered
+        if known and (in_driver or not draws):
             return
         planner.rates.changes[step.id] = variable
         self.log.note(notices.changes_state(step.label, variable, keep=step.options.keep))
@@ -195,6 +206,9 @@ class RunState:
         if kept := next(filter(self.session.policy.keeps_items, later), None):
             self.log.note(notices.cannot_be_kept(kept.label, f"{step.label}, before it, changes {variable}"))
         if not in_driver:
+            if draws:  # the driver may have been drawing for an earlier leaf meanwhile
+                generators.rewind(self.context.spec.generators)
+                self._drew_here = False
             raise StepNeedsDriverError(f"{step.label} changes {variable}")
         planner.uncached |= self.job.from_on([step])
         self.dispatcher.modes = modes._replace(uncached=planner.uncached, ordered=modes.ordered | {step.id})

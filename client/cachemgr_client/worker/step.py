@@ -1,6 +1,6 @@
 """Observing a step's function while it runs. `Dataset`, `wrap` and `cached` all go through here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,9 +13,11 @@ from cachemgr_client.fingerprint import Fingerprint, fingerprint
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.kinds import FLAT_MAP, MAP_BATCHES
 from cachemgr_client.graph.step import Step
+from cachemgr_client.side_inputs.ambient.generators import State
 from cachemgr_client.side_inputs.findings import Observed
 from cachemgr_client.side_inputs.observer import Observer, TaskObserver
 from cachemgr_client.side_inputs.process import CodeFacts, ProcessWatch, is_variation, scan_code
+from cachemgr_client.side_inputs.threads import current
 from cachemgr_client.storage.session import Session
 
 Notify = Callable[[Notice], None]
@@ -30,6 +32,10 @@ class StepSetup:
         self.session = session
         self.differs = differs
         self.observes = step.function is not None and session.policy.caches
+        self.in_script: Mapping[str, State] | None = None
+        """In a worker: the script's shared generators. Its process is then watched under any policy."""
+        self.vet: Callable[[], None] = lambda: None
+        """Raises if this process cannot give the answer that the script's would."""
         self._job = job
         self._given: dict[str | None, CodeFacts] = {}
 
@@ -104,6 +110,7 @@ class Observation:
         self.draws = False
         """It went on from where a shared generator stood, so each leaf depends on those before it."""
         self._observer: Observer | None = None
+        self._process: ProcessWatch | None = None
         if setup.observes:
             reached = [*setup.reached, *([fingerprint(partial(tuple, given))] if given else [])]
             self._facts = setup.facts_given(given, reached[-1]) if given else setup.facts
@@ -117,24 +124,34 @@ class Observation:
                 accepts=step.accepts_untracked,
                 per_record=per_record,
             )
-            self._process = ProcessWatch(self._facts)
+            self._process = ProcessWatch(self._facts, setup.in_script)
+        elif step.function is not None and setup.in_script is not None:
+            self._facts, self._process = setup.facts, ProcessWatch(setup.facts, setup.in_script)
 
     def __enter__(self) -> Self:
-        if self._observer:
+        if self._process:
+            self._setup.vet()
             if not self._entered:
                 self._entered = True
                 for what in self._facts.untracked:
                     self._untracked(what)
-            self._observer.__enter__()
+            if self._observer:
+                self._observer.__enter__()
+            else:
+                self._was_muted = current.mute(False)
             self._process.__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        if self._observer:
+        if self._process:
             try:
                 self._process.__exit__(*error)
             finally:
-                self._observer.__exit__(*error)
+                if self._observer:
+                    self._observer.__exit__(*error)
+                else:
+                    current.mute(self._was_muted)
+            self._setup.vet()
             if self._refusal:  # a client library wraps it, and the function may have caught that
                 raise self._refusal from None
 
@@ -165,13 +182,15 @@ class Observation:
             provenance.expires = self._born + step.options.ttl
         if self._setup.differs:
             self.taint(provenance, "a worker's Python, packages or code differ from the driver's", warns=True)
-        if self._observer and self._entered:
-            observed, used = self._observer.finish(), self._process.finish()
+        if self._process and self._entered:
+            observed = self._observer.finish() if self._observer else Observed()
+            used = self._process.finish()
             provenance.side_inputs |= frozenset((*observed.side_inputs, *used.side_inputs))
             provenance.expires = earliest(provenance.expires, observed.expires)
             self.effects, self.draws = used.effects, bool(used.draws and used.effects)
             vouched = self._setup.vouched_for and not step.accepts_untracked
             untracked = {*(() if vouched else observed.untracked), *used.untracked, *self._facts.untracked}
+            untracked = untracked if self._setup.session.policy.caches else set()
             provenance.untracked = frozenset((step.id, what) for what in untracked)
             if untracked:  # or a `keep` that is added tomorrow would not find it
                 provenance.side_inputs = frozenset(s for s in provenance.side_inputs if not is_variation(s))

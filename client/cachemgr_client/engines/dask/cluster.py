@@ -37,12 +37,15 @@ class Cluster:
     def client(self) -> Any:
         # A cluster object, such as a `LocalCluster`, stands for its address.
         engine: Any = getattr(self._settings.engine, "scheduler_address", self._settings.engine)
-        if not isinstance(engine, str):
-            return engine
         try:
             distributed: Any = importlib.import_module("distributed")
         except ImportError:
             raise InputError('the Dask engine needs the extra: pip install "cachemgr[dask]"') from None
+        from cachemgr_client.engines.dask.draws import give_dask_its_own_generator
+
+        give_dask_its_own_generator()
+        if not isinstance(engine, str):
+            return engine
         with _lock:
             if engine == "dask":
                 return _users_client(distributed) or _own_client(distributed, self._settings.worker_count)

@@ -22,7 +22,7 @@ from cachemgr_client.data.notices import differs_on_workers, runs_in_driver
 from cachemgr_client.data.pieces import Piece
 from cachemgr_client.engines.dask.cluster import Cluster
 from cachemgr_client.engines.dask.views import DriversView, side_inputs_of
-from cachemgr_client.engines.process_state import Arithmetic
+from cachemgr_client.engines.process_state import ScriptSettings
 from cachemgr_client.storage.tiers import CLUSTER, LOCAL
 from cachemgr_client.tasks import LeafTask, LoadTask, Modes, Outcome, StoreTask, Task
 from cachemgr_client.worker.context import WorkerContext
@@ -80,7 +80,8 @@ class DaskEngine:
         """A task rather than scattered data, so that Dask can make it again."""
         from cachemgr_client.fingerprint.shipping import ship
 
-        setup = (os.urandom(16).hex(), self._cluster.host_settings, ship(self._context.spec), Arithmetic())
+        shipment, script = ship(self._context.spec), ScriptSettings(self._context)
+        setup = (os.urandom(16).hex(), self._cluster.host_settings, shipment, script)
         return self._submit("job", pickle.loads, pickle.dumps(setup))
 
     def _submit(self, name: str, function: Any, *arguments: Any, **options: Any) -> Any:

@@ -3,6 +3,8 @@
 import os
 import pickle
 import threading
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 from distributed import Reschedule, get_worker
@@ -11,12 +13,14 @@ from cachemgr.digests import digest_bytes
 from cachemgr.item import Item
 from cachemgr_client.data.errors import ClusterChangedError
 from cachemgr_client.data.notices import runs_in_driver
+from cachemgr_client.engines.dask.draws import give_dask_its_own_generator
 from cachemgr_client.engines.dask.hosts import HostSettings
 from cachemgr_client.engines.in_worker import AwayWorker
-from cachemgr_client.engines.process_state import Arithmetic
+from cachemgr_client.engines.process_state import ScriptSettings
 from cachemgr_client.fingerprint.shipping import receive
 from cachemgr_client.graph.kinds import KEY_CODES
 from cachemgr_client.side_inputs import SideInputState
+from cachemgr_client.side_inputs.scan.reach import reach_of
 from cachemgr_client.storage.tiers import LOCAL, TierState
 from cachemgr_client.tasks import JobSpec, LeafTask, Modes, Outcome, Task
 
@@ -24,10 +28,15 @@ Computed = tuple[bytes, list[bytes]]
 """An outcome without its pieces' data, and that data, which stays on the workers."""
 
 _thread = threading.local()
+_setting_state = threading.Lock()
+"""Two threads that each seed a generator, or set an option for a while, would undo each other's."""
+_SETS_STATE = frozenset(
+    {"option_context", "set_option", "printoptions", "set_printoptions", "Config", "rc_context", "setstate"}
+)
 
 
 def run(
-    setup: tuple[str, HostSettings, bytes, Arithmetic], message: bytes, *sent: dict[str, bytes]
+    setup: tuple[str, HostSettings, bytes, ScriptSettings], message: bytes, *sent: dict[str, bytes]
 ) -> Computed:
     """`sent` has the data of the unit's inputs, by digest."""
     unit: list[Task]
@@ -51,7 +60,11 @@ def run(
         piece.data = data[piece.digest]
     if gifts:
         session.tiers.local.publish(gifts)
-    outcome = worker.run(unit, modes, {name: state for name, state in tiers.items() if name != LOCAL})
+    with _setting_state if _thread.sets_state else nullcontext():
+        outcome = worker.run(unit, modes, {name: state for name, state in tiers.items() if name != LOCAL})
+    if worker.declined:
+        way_out = "Set it there too. Workers of one thread are lent the options of libraries"
+        outcome.metrics.notice(runs_in_driver(f"{worker.declined}. {way_out}"))
     session.share(outcome.unshared)
     if worker.was_stopped:
         raise Reschedule  # which runs it again only if Dask has come to want it after all
@@ -97,15 +110,34 @@ def pick(computed: Computed, positions: list[int]) -> dict[str, bytes]:
     return {digest_bytes(kept[at]): kept[at] for at in positions if at < len(kept)}
 
 
-def _worker(run_id: str, driver: HostSettings, shipment: bytes, arithmetic: Arithmetic) -> AwayWorker:
+class _RunMemo:
+    def __init__(self) -> None:
+        self._entries: dict[str, bytes] = {}
+
+    def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        return list(map(self._entries.get, keys))
+
+    def put(self, entries: dict[str, bytes]) -> None:
+        self._entries |= entries
+
+
+def _worker(run_id: str, driver: HostSettings, shipment: bytes, script: ScriptSettings) -> AwayWorker:
     """Built afresh for each run, so that no memo outlives the code or the files that it came from."""
     if getattr(_thread, "run_id", None) != run_id:
+        give_dask_its_own_generator()
         spec: JobSpec = receive(shipment)
         directory, max_size = driver.here()
         spec = replace(spec, settings=replace(spec.settings, dir=directory, max_size=max_size))
-        worker = AwayWorker(spec, None, _is_cancelled, arithmetic.applied)
-        world = SideInputState(worker.context.session.memo)
-        for step in worker.context.job.steps:
+        worker = AwayWorker(spec, None, _is_cancelled, script, alone=get_worker().state.nthreads == 1)
+        session, steps = worker.context.session, worker.context.job.steps
+        # Even with no cache, the driver must learn which files and variables the answer rests on.
+        session.memo = session.memo or _RunMemo()
+        for setup in worker.context.setups:
+            setup.observes = setup.step.function is not None
+        world = SideInputState(session.memo)
+        for step in steps:
             spec.declared[step.id] = world.declared(step.options.files, step.options.env)
+        words = reach_of(*(step.function for step in steps)).words
+        _thread.sets_state = any(word in _SETS_STATE or "seed" in word for word in words)
         _thread.worker, _thread.run_id = worker, run_id
     return _thread.worker  # type: ignore[no-any-return]

@@ -1,6 +1,6 @@
 """A cluster's workers have directories and environments of their own, and the right answer is the driver's.
 
-So a job goes back to the driver once a worker lacks, or has otherwise, something that the driver has.
+So work goes back to the driver once a worker lacks, or has otherwise, something that the driver has.
 What only the workers have, such as a model on their disks, is theirs to use.
 """
 
@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator
 from cachemgr.item import SideInput
 from cachemgr_client.data.errors import UserError
 from cachemgr_client.data.notices import runs_in_driver
-from cachemgr_client.side_inputs import SideInputState, probes
+from cachemgr_client.side_inputs import SideInputState, ambient, probes
+from cachemgr_client.side_inputs.ambient.travel import is_the_hosts
 from cachemgr_client.tasks import Outcome, Reply
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import unpack_error
 
 # Faithful copies of a file differ in these.
 _INCIDENTAL = (probes.STATUS, probes.ACCESS)
-_UNSHARED = ("written", probes.FORGOTTEN)
 
 
 class DriversView:
@@ -43,7 +43,7 @@ class DriversView:
             )
 
     def first_changed(self, side_inputs: Iterable[SideInput]) -> str | None:
-        side = self._world.first_changed(side for side in side_inputs if side.kind not in _UNSHARED)
+        side = self._world.first_changed(filter(_may_differ, side_inputs))
         return side.name if side else None
 
     def _differing(self, side_inputs: Iterable[SideInput]) -> str | None:
@@ -71,6 +71,13 @@ def side_inputs_of(reply: Reply) -> Iterator[SideInput]:
     for filled in filter(None, (reply.filled, *(pause.head for pause in reply.pauses))):
         yield from filled.shared.side_inputs
         yield from (side for row in filled.rows for side in row.side_inputs)
+
+
+def _may_differ(side: SideInput) -> bool:
+    """A worker itself sees to it that steps get the script's settings and generators."""
+    if side.kind == ambient.SETTING:
+        return is_the_hosts(side.name)
+    return side.kind not in ("written", probes.FORGOTTEN, ambient.GENERATOR)
 
 
 def _is_the_drivers(side: SideInput) -> bool:

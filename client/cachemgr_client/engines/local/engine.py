@@ -109,7 +109,7 @@ class LocalEngine:
         from cachemgr_client.fingerprint.shipping import Unshippable, ship
 
         try:
-            shipment = ship(self._context.spec), ProcessState()
+            shipment = ship(self._context.spec), ProcessState(self._context)
         except Unshippable:
             return False
         self._pool = ProcessPoolExecutor(self.workers, initializer=process.start, initargs=(shipment, *place))

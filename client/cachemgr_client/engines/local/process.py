@@ -51,7 +51,7 @@ def start(
         with suppress(Exception):
             spec = receive(job[0])
             job[1].adopt()
-            worker = AwayWorker(spec, None, stopped, job[1].arithmetic.applied, partial(spill, scratch))
+            worker = AwayWorker(spec, None, stopped, job[1].settings, put_away=partial(spill, scratch))
             worker.unsure_of = (AttributeError, ImportError)
             _worker = None if worker.context.differing else worker
     else:

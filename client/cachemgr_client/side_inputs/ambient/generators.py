@@ -1,9 +1,12 @@
 """The generators that a whole process shares, as `random.random()` and an unseeded fit use them."""
 
 import base64
+import functools
 import os
 import struct
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 _WORDS = 624
@@ -52,6 +55,10 @@ class Shared:
 
     def restore(self, state: State) -> None:
         self._write(self.generator, state)
+
+    def unseed(self) -> None:
+        self.generator.seed()
+        self.known_seeded = False
 
     def _bytes_at(self, owner: object, address: int, size: int) -> None:
         import ctypes
@@ -160,6 +167,36 @@ SHARED = {
 def look(name: str) -> object:
     state = SHARED[name].state() if name in SHARED else None
     return state and state.plain
+
+
+def states() -> dict[str, State]:
+    """Of those that are loaded. Whether Python's was seeded is slow to tell, and is left until it matters."""
+    found = ((shared, shared.state()) for shared in SHARED.values())
+    return {
+        shared.name: state._replace(seeded=state.seeded or shared.known_seeded)
+        for shared, state in found
+        if state
+    }
+
+
+@functools.lru_cache(len(SHARED))
+def was_seeded(name: str, state: State) -> bool:
+    """For one of `states`, in any process."""
+    return bool(state.seeded) or SHARED[name].shows_a_seed(state)
+
+
+def rewind(earlier: Mapping[str, State]) -> None:
+    for name, state in earlier.items():
+        if look(name) != state.plain and was_seeded(name, state):
+            SHARED[name].restore(state)
+
+
+def unseed_all() -> None:
+    """Forks would otherwise all draw the same numbers."""
+    for shared in SHARED.values():
+        if shared is not PYTHON and shared.generator is not None:
+            with suppress(TypeError):  # NumPy's, after `set_bit_generator`
+                shared.unseed()
 
 
 def _after_fork() -> None:

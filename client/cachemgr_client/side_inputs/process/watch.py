@@ -1,12 +1,13 @@
 """What one step's calls take from the process, and leave changed in it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from cachemgr.item import SideInput
 from cachemgr_client.side_inputs import ambient
 from cachemgr_client.side_inputs.ambient import settings
-from cachemgr_client.side_inputs.ambient.generators import SHARED, State
+from cachemgr_client.side_inputs.ambient.generators import SHARED, State, was_seeded
 from cachemgr_client.side_inputs.process import effects, libraries
 from cachemgr_client.side_inputs.process.notes import Move, Notes, entered, nested
 from cachemgr_client.side_inputs.process.taps import draw_swaps, swaps
@@ -33,8 +34,10 @@ _NOTHING = ProcessUse()
 class ProcessWatch:
     """Entered around each stretch of the user's code, any number of times."""
 
-    def __init__(self, facts: CodeFacts) -> None:
+    def __init__(self, facts: CodeFacts, in_script: Mapping[str, State] | None = None) -> None:
+        """A worker is told how the shared generators stand `in_script`, where the step would draw."""
         self._facts = facts
+        self._in_script = in_script or {}
         self._notes = Notes(facts)
         self._draws_visibly = facts.draws or bool(facts.seeds_first)
         self._unseen = facts.seeds_untapped | facts.rewinds
@@ -94,7 +97,7 @@ class ProcessWatch:
         account = _Account(notes)
         with unobserved():
             for name, move in self._notes.moves.items():
-                account.add_generator(name, move)
+                account.add_generator(name, move, self._in_script.get(name))
             for name, before in tuple(notes.earlier.items()):
                 account.add_setting(name, before, settings.setting(name).read())
         return ProcessUse(
@@ -115,9 +118,11 @@ class _Account:
         self.unstable: str | None = None
         self.draws = False
 
-    def add_generator(self, name: str, move: Move) -> None:
+    def add_generator(self, name: str, move: Move, in_script: State | None) -> None:
         facts, shared, crowded = self._facts, SHARED[name], self._notes.crowded
-        seeded_before = name not in self._notes.seeded and shared.is_seeded(move.before)
+        seeded_before = name not in self._notes.seeded and (
+            (in_script is not None and was_seeded(name, in_script)) or shared.is_seeded(move.before)
+        )
         moved = move.before != move.after or name in facts.rewinds
         # A `seed` that was imported by name has no tap, so the scan and the state that it left must tell.
         may_be_own = name in facts.seeds_always or (name in facts.seeds_first and not seeded_before)
