@@ -6,10 +6,11 @@ import signal
 import time
 from collections import Counter
 
+import openai
 import pytest
 
 import cachemgr_client as cm
-from paid.steps import LABELS, ONCE_EACH, TEXTS, asker, labeller, texts, write_paid_job
+from paid.steps import LABELS, ONCE_EACH, TEXTS, asker, chat, labeller, texts, write_paid_job
 from paid_service import PROMPT, answer
 from projects import finish
 from servers import Server, dead_server, wait_until
@@ -18,6 +19,9 @@ from tables import step_named
 
 def reverse_the_input(project):
     project.write("texts.txt", "".join(f"{text}\n" for text in reversed(TEXTS)))
+
+
+API_KEY = ""
 
 
 def test_a_global_client_with_retries_and_a_rate_limiter_just_works(project, account, flavour):
@@ -284,3 +288,19 @@ def test_forget_buys_one_answer_again(account):
 
     assert list(map(label, TEXTS[:3])) == LABELS[:3]
     assert account.charges() == Counter([*TEXTS[:3], "text 1"])
+
+
+def test_a_key_in_a_global_of_the_users_own_is_rotated_for_nothing(account, monkeypatch):
+    def job(key):
+        monkeypatch.setitem(globals(), "API_KEY", key)
+
+        @cm.op(keep=True)
+        def label(text):
+            with openai.OpenAI(base_url=url, api_key=API_KEY) as client:
+                return client.chat.completions.create(model="small", messages=chat("", text)).id
+
+        return cm.from_items(["a"]).map(label).collect()
+
+    url = account.url
+    assert job("sk-first") == job("sk-second")
+    assert account.charges() == {"a": 1}

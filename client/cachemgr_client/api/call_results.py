@@ -6,6 +6,7 @@ given what it would have been given without the cache.
 
 import math
 from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
 
 from cachemgr.errors import UnavailableError
@@ -205,8 +206,8 @@ class CallResults:
 
     def forget(self) -> bool:
         session, step, table = self._session, self._preparation.steps[-1], self._preparation.table
-        operations, removed = Scope.of(self._preparation.steps).operations, list[Item]()
-        for tier in session.tiers.by_name.values():
+        scope, removed = Scope.of(self._preparation.steps), list[Item]()
+        for operations, tier in product(scope.spellings, session.tiers.by_name.values()):
             [found] = tier.lookup([self._origin], operations)
             if items := [item for item in found if tier.writable and not self._hidden(item, tier.name)]:
                 removed += items

@@ -77,6 +77,11 @@ class Fingerprint:
         return seal("unversioned", sorted({pack((u.scope.version, u.label, u.code)) for u in units})).hex()
 
     @functools.cached_property
+    def first_digest(self) -> str | None:
+        """As the first release had it, which counted the credentials in globals."""
+        return self._walk.with_credentials().digest() if self.digest and self._walk.signs_in else self.digest
+
+    @functools.cached_property
     def memos(self) -> tuple[Any, ...]:
         """The `functools.cache` functions reached, emptied if other code or values have filled them."""
         for memo, ignore in self._memos:

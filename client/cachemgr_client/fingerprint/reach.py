@@ -59,6 +59,7 @@ class Reach:
         self.costs_money = False
         self.connects = False
         self.limits = False
+        self.signs_in = False  # a global has been left out as a credential
         self.packages: dict[str, str] = {}
         self.classes: dict[str, type] = {}
         self.libraries: set[str] = set()

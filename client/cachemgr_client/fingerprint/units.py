@@ -1,6 +1,7 @@
 """What counts in a function, a class and a module."""
 
 import os
+import re
 import sys
 from abc import ABCMeta
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from .encoding.reader import Reader
 from .encoding.values import OPAQUE, is_opaque
 from .kinds import kind_of
 from .reach import Unit
+from .rules.credentials import public
 from .tokens import MISSING, SCALARS, Token
 
 # Where a class was written, and what libraries derive from the rest of it or fill in on use.
@@ -28,6 +30,8 @@ _CODE_KINDS = {"function", "class", "module", "builtin", "declared", "memo", "uf
 _METHOD_KINDS = {"function", "declared", "memo", "property", "method wrapper", "cached property"}
 _DATA = SCALARS | {list, tuple, dict, set, frozenset}
 _IMPORTERS = {("importlib", "import_module"), ("pkgutil", "resolve_name"), ("pydoc", "locate")}
+# In lower case, `token` may well be the variable of a loop over accounts.
+_CREDENTIAL = re.compile("KEY|TOKEN|SECRET|AUTH|HEADERS|api_?key|headers")
 _DYNAMIC_IMPORT = "finds a module by name as it runs, so the code that it uses is not known"
 
 
@@ -194,8 +198,24 @@ def _attributes(unit: Unit, chain: tuple[str, ...], at: int, value: Any, walk: R
     if at + 1 < len(chain) and _displays(value) and chain[at + 1] not in ("iterable", "__iter__"):
         token: Token = OPAQUE
     else:
+        if at + 1 == len(chain) and _CREDENTIAL.search(chain[at]):
+            value = _without_credentials(unit, chain, value, walk)
         token = walk.value(value, shown, _data_key(chain[at], value) and shown)
     unit.tokens.append((chain[: at + 1], token))
+
+
+def _without_credentials(unit: Unit, chain: tuple[str, ...], value: Any, walk: Reader) -> Any:
+    if "credentials" in walk.sees or type(value) not in (str, dict):
+        return value
+    from .rules.signing_in import only_signs_in
+
+    rest = dict(public("header", value.items())) if type(value) is dict else ""
+    if len(rest) == len(value) or not only_signs_in(unit.thing, chain, is_headers=type(value) is dict):
+        return value
+    walk.signs_in = True
+    if walk.watch and type(value) is dict:
+        walk.watch.setting(lambda: public("header", value.items()), chain[-1])
+    return rest or "a credential"
 
 
 def _displays(value: object) -> bool:

@@ -45,8 +45,8 @@ class Walk(Reader):
         watched: bool,
         on_path: Callable[[Any], str] | None,
         earlier: Mapping[int, fills.Earlier],
+        sees: frozenset[str] = frozenset(),
     ) -> "Walk":
-        sees: frozenset[str] = frozenset()
         while True:
             walk = cls(Watch() if watched else None, on_path, sees)
             walk._start, walk.earlier = (value, name), earlier
@@ -114,6 +114,9 @@ class Walk(Reader):
             read_unit(unit, self)
         except Exception as error:
             self.refuse(unit.name, f"could not be read ({type(error).__name__})")
+
+    def with_credentials(self) -> "Walk":
+        return self._over(*self._start, True, None, {}, frozenset({"credentials"}))
 
     def changed_by_call(self) -> bool:
         """Whether the value is no longer what it was. Ask right after a call: fills are put down to it."""

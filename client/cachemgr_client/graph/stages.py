@@ -24,6 +24,14 @@ class Scope(NamedTuple):
     def operations(self) -> tuple[Operation, ...]:
         return tuple([step.operation for step in self.steps])
 
+    @property
+    def spellings(self) -> Iterator[tuple[Operation, ...]]:
+        """Its operations, and then those under which the first release kept it, if they differ."""
+        yield self.operations
+        if any(step.options.keep for step in self.steps):
+            first = tuple([step.first_operation for step in self.steps])
+            yield from [first] * (first != self.operations)
+
     def first(self, depth: int) -> "Scope":
         return self if depth == len(self.steps) else Scope.of(self.steps[:depth])
 

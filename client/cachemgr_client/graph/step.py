@@ -41,6 +41,13 @@ class Step:
     def __repr__(self) -> str:
         return f"<step {self.id} {self.label}>"
 
+    @functools.cached_property
+    def first_operation(self) -> Operation:
+        """As the first release had it."""
+        if not (found := self.fingerprint) or found.first_digest == found.digest:
+            return self.operation
+        return Operation(self.kind.name, keys.step_fingerprint(found.first_digest, self.parameters))
+
     @property
     def obstacle(self) -> str | None:
         """Why it has no key."""

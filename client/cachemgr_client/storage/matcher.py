@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import field
+from itertools import product
 from typing import NamedTuple
 
 from cachemgr.item import Item
@@ -67,8 +68,9 @@ class Matcher:
         findings = [Finding() for _ in origins]
         if not (self.enabled and origins and scope.covers):
             return findings
-        began, operations = self._session.clock.timer(), scope.operations
-        for tier in (tier for name, tier in self._session.tiers.by_name.items() if name != without):
+        began = self._session.clock.timer()
+        tiers = [tier for name, tier in self._session.tiers.by_name.items() if name != without]
+        for operations, tier in product(scope.spellings, tiers):
             wanted = [
                 at for at, f in enumerate(findings) if all(m.depth < len(operations) for m in f.matches)
             ]
