@@ -15,6 +15,7 @@ from cachemgr_client.api.run import Batches, Request, Run
 from cachemgr_client.codec import Unreadable
 from cachemgr_client.data.errors import ClusterChangedError, StepNeedsDriverError, Terminated, UserError
 from cachemgr_client.data.notices import Notice
+from cachemgr_client.garbage import collecting_seldom
 from cachemgr_client.side_inputs import unobserved
 from cachemgr_client.sources import InputChanged
 
@@ -30,7 +31,7 @@ _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 def perform(request: Request, consume: Callable[[list[Batches]], T]) -> T:
     """`consume` is given the records of each output, from the first, again for each attempt."""
     try:
-        with unobserved(), _running(request) as run, _terminable():
+        with unobserved(), collecting_seldom(), _running(request) as run, _terminable():
             for attempt in range(MAX_ATTEMPTS):
                 try:
                     return consume(run.outputs())
@@ -64,10 +65,10 @@ def iterate(request: Request) -> Iterator[Any]:
 
 def _between_batches(run: Run) -> Batches:
     """What the consumer does between two batches is its own: observed, and ended by SIGTERM as usual."""
-    with unobserved(), _terminable():
+    with unobserved(), collecting_seldom(), _terminable():
         [batches] = run.outputs(pausing=True)
     while True:
-        with unobserved(), _terminable():
+        with unobserved(), collecting_seldom(), _terminable():
             batch = next(batches, None)
         if batch is None:
             return
@@ -77,7 +78,7 @@ def _between_batches(run: Run) -> Batches:
 def plan(request: Request, *, sample: bool) -> "Plan":
     from cachemgr_client.api.plan import Planning
 
-    with unobserved():
+    with unobserved(), collecting_seldom():
         run = Run(request)
         try:
             return Planning(run, sample).plan()

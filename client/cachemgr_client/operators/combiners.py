@@ -19,6 +19,7 @@ from cachemgr_client.operators.context import Tools
 from cachemgr_client.operators.narrow import Operator
 
 _NEVER_NAN = frozenset({str, int, bytes})
+_ABSENT = object()
 
 
 class Combiner(Operator):
@@ -102,12 +103,11 @@ class Counts(ByKey):
 
 class Folds(ByKey):
     def add(self, records: Iterator[Any]) -> None:
-        table, function = self.table, self.function
+        table, function, absent = self.table, self.function, _ABSENT
         for key, value in records:
-            if key in table or (type(key) not in _NEVER_NAN and (key := canonical_key(key)) in table):
-                table[key] = function(table[key], value)
-            else:
-                table[key] = value
+            if (so_far := table.get(key, absent)) is absent and type(key) not in _NEVER_NAN:
+                so_far = table.get(key := canonical_key(key), absent)
+            table[key] = value if so_far is absent else function(so_far, value)
 
     def absorb(self, piece: Piece) -> None:
         self.add(self.rows(piece))
