@@ -15,53 +15,23 @@ from typing import TYPE_CHECKING, Any
 from cachemgr_client import early_reads  # noqa: F401
 
 if TYPE_CHECKING:
-    from cachemgr.description import Description, Operation
-    from cachemgr.errors import CacheError, CacheWarning, InputError
-    from cachemgr_client.api.cached import cached
-    from cachemgr_client.api.connection import connect
-    from cachemgr_client.api.dataset import Dataset, plan, run
-    from cachemgr_client.api.readers import (
-        from_frame,
-        from_items,
-        read_csv,
-        read_files,
-        read_json,
-        read_jsonl,
-        read_parquet,
-        read_text,
-    )
-    from cachemgr_client.api.wrap import wrap
-    from cachemgr_client.declared import op
-    from cachemgr_client.latest import last_report
-    from cachemgr_client.report import Plan, Report
-    from cachemgr_client.settings import configure
-
-__all__ = [
-    "CacheError",
-    "CacheWarning",
-    "Dataset",
-    "Description",
-    "InputError",
-    "Operation",
-    "Plan",
-    "Report",
-    "cached",
-    "configure",
-    "connect",
-    "from_frame",
-    "from_items",
-    "last_report",
-    "op",
-    "plan",
-    "read_csv",
-    "read_files",
-    "read_json",
-    "read_jsonl",
-    "read_parquet",
-    "read_text",
-    "run",
-    "wrap",
-]
+    from cachemgr.description import Description as Description
+    from cachemgr.description import Operation as Operation
+    from cachemgr.errors import CacheError as CacheError
+    from cachemgr.errors import CacheWarning as CacheWarning
+    from cachemgr.errors import InputError as InputError
+    from cachemgr_client.api.cached import cached as cached
+    from cachemgr_client.api.connection import connect as connect
+    from cachemgr_client.api.dataset import Dataset as Dataset
+    from cachemgr_client.api.dataset import plan as plan
+    from cachemgr_client.api.dataset import run as run
+    from cachemgr_client.api.readers import *  # noqa: F403
+    from cachemgr_client.api.wrap import wrap as wrap
+    from cachemgr_client.declared import op as op
+    from cachemgr_client.latest import last_report as last_report
+    from cachemgr_client.report import Plan as Plan
+    from cachemgr_client.report import Report as Report
+    from cachemgr_client.settings import configure as configure
 
 # Names are imported on first use, so that the command line and a lone `cached` do not load the runner.
 _MODULES = {
@@ -71,21 +41,12 @@ _MODULES = {
     "cachemgr_client.api.wrap": ("wrap",),
     "cachemgr_client.api.connection": ("connect",),
     "cachemgr_client.api.dataset": ("Dataset", "plan", "run"),
-    "cachemgr_client.api.readers": (
-        "from_frame",
-        "from_items",
-        "read_csv",
-        "read_files",
-        "read_json",
-        "read_jsonl",
-        "read_parquet",
-        "read_text",
-    ),
     "cachemgr_client.declared": ("op",),
     "cachemgr_client.latest": ("last_report",),
     "cachemgr_client.report": ("Plan", "Report"),
     "cachemgr_client.settings": ("configure",),
 }
+_READERS, _READER_PREFIXES = "cachemgr_client.api.readers", ("read_", "from_")
 
 
 def _imported(module: str) -> Any:
@@ -102,11 +63,17 @@ def _imported(module: str) -> Any:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        for module, names in _MODULES.items():
-            if name in names:
-                value = globals()[name] = getattr(_imported(module), name)
-                return value
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name == "__all__":
+            return __dir__()
+        module = next((module for module, names in _MODULES.items() if name in names), None)
+        if name.startswith(_READER_PREFIXES) and name in _imported(_READERS).__all__:
+            module = _READERS
+        if module is None:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(_imported(module), name)
+        return value
 
     def __dir__() -> list[str]:
-        return list(__all__)
+        return sorted(
+            [*(name for names in _MODULES.values() for name in names), *_imported(_READERS).__all__]
+        )

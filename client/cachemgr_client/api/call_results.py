@@ -32,7 +32,6 @@ from cachemgr_client.storage.tiers import LOCAL, SERVER
 from cachemgr_client.storage.validity import Validity
 from cachemgr_client.storage.written import Restoring
 from cachemgr_client.worker.recording import Recording
-from cachemgr_estimator.decisions import STEP_CHANCE
 
 _BATCH_RECORDS = 1024
 _ROW_BYTES = 256 * 1024
@@ -154,13 +153,19 @@ class CallResults:
         self, step: Step, output: Any, provenance: Provenance, effects: Any, *, last: bool
     ) -> None:
         """It is encoded at once, since whoever gets it next may change it."""
-        session, verdict = self._session, self._session.policy.stores(step)
-        if verdict is False or not session.policy.admits(step, provenance):
+        session, policy = self._session, self._session.policy
+        if policy.stores(step) is False or not policy.admits(step, provenance):
             return
         form = _FORMS.get(type(output))
         records, began = output if form else [output], session.clock.timer()
-        piece = self._result(step, records, provenance) if last else self._middle(step, records, verdict)
-        if piece is None:
+        piece = PieceWriter(self._codec).write(records).finish() if last else self._middle(step, records)
+        if piece is None or not policy.accepts(
+            step, result := Result([piece], provenance), self.metrics.notice
+        ):
+            return
+        if last and not policy.pays(step, result, whole=True):
+            detail = f"the output of {step.label} is quicker to compute than to store and load"
+            self.metrics.notice(Notice("cheap", detail, "cheaper-to-recompute", step.label, warns=False))
             return
         coding = session.clock.timer() - began
         self.recompute = min(self.recompute, coding)
@@ -168,31 +173,12 @@ class CallResults:
             coding=coding, whole=last and piece.length <= SMALL_RESULT_BYTES, form=form, effects=effects
         )
         scope, publisher = Scope.of(self._preparation.steps[: step.id + 1]), Publisher(session)
-        publisher.add(
-            entries_for(
-                session, self._preparation.job.name, self._origin, scope, Result([piece], provenance), notes
-            )
-        )
+        publisher.add(entries_for(session, self._preparation.job.name, self._origin, scope, result, notes))
         publisher.flush(self.metrics)
         session.share(publisher.unshared)
 
-    def _result(self, step: Step, records: list[Any], provenance: Provenance) -> Piece | None:
-        piece = PieceWriter(self._codec).write(records).finish()
-        if piece.unstorable:
-            self.metrics.notice(
-                notices.unstorable(step.label, piece.unstorable, wanted=True, keep=step.options.keep)
-            )
-        elif piece.length <= SMALL_RESULT_BYTES or self._session.policy.pays(
-            step, provenance.seconds, piece.length
-        ):
-            return piece
-        else:
-            detail = f"the output of {step.label} is quicker to compute than to store and load"
-            self.metrics.notice(Notice("cheap", detail, "cheaper-to-recompute", step.label, warns=False))
-        return None
-
-    def _middle(self, step: Step, records: list[Any], verdict: bool | None) -> Piece | None:
-        chance = None if verdict else self._preparation.baseline.chances().get(step.id, STEP_CHANCE)
+    def _middle(self, step: Step, records: list[Any]) -> Piece | None:
+        chance = self._session.policy.chance(step, self._preparation.baseline.chances())
         recording = Recording(self._codec, self._session.clock, chance, None)
         for start in range(0, len(records), _BATCH_RECORDS):
             if recording.alive:

@@ -1,4 +1,4 @@
-"""The functions that make a dataset, from files or from memory."""
+"""The functions that make a dataset, from files or from memory. The package exports all of `__all__`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,6 +10,17 @@ from cachemgr_client.sources import DEFAULT_SPLIT_SIZE, FilesSource, Paths, Text
 
 if TYPE_CHECKING:
     from pathlib import Path
+
+__all__ = [
+    "from_frame",
+    "from_items",
+    "read_csv",
+    "read_files",
+    "read_json",
+    "read_jsonl",
+    "read_parquet",
+    "read_text",
+]
 
 T = TypeVar("T")
 DEFAULT_SPLIT_RECORDS = 2048

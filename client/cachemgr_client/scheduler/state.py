@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cachemgr.errors import CacheError
-from cachemgr.item import MAX_ITEM_BYTES
 from cachemgr_client.data import notices
 from cachemgr_client.data.errors import StepNeedsDriverError
 from cachemgr_client.data.provenance import Result
@@ -158,18 +157,10 @@ class RunState:
         return result_of(match, [result.pieces if result else None for result in results])
 
     async def store(self, origin: str, scope: Scope, result: Result, *, whole: bool = False) -> None:
-        policy, provenance = self.session.policy, result.provenance
+        policy, small = self.session.policy, whole and result.length <= SMALL_RESULT_BYTES
         step = next(step for step in reversed(scope.covers) if not step.kind.hidden)
-        if policy.stores(step) is False or not (
-            self.planner.is_cached(scope) and policy.admits(step, provenance)
-        ):
-            return
-        small, keep = whole and result.length <= SMALL_RESULT_BYTES, policy.keeps_items(step)
-        if obstacle := next((piece.unstorable for piece in result.pieces if piece.unstorable), None):
-            self.log.note(notices.unstorable(step.label, obstacle, wanted=True, keep=keep))
-        elif result.length > min(MAX_ITEM_BYTES, self.session.settings.max_size) and not keep:
-            self.log.note(notices.no_room(step.label, result.length, keep=False))
-        elif small or policy.pays(step, provenance.seconds, result.length):
+        accepted = self.planner.is_cached(scope) and policy.accepts(step, result, self.log.note)
+        if accepted and policy.pays(step, result, whole=whole):
             entries = entries_for(self.session, self.job.name, origin, scope, result, Notes(whole=small))
             for reply in [self.submit(store_task(entry)) for entry in entries]:
                 await reply

@@ -1,11 +1,15 @@
-"""Which steps are stored and reused, and how. No other code looks at the `policy` setting."""
+"""What is stored and reused, and how. No other code looks at the `policy` setting."""
 
-from cachemgr_client.data.provenance import Provenance
+from collections.abc import Callable, Mapping
+
+from cachemgr.item import MAX_ITEM_BYTES
+from cachemgr_client.data import notices
+from cachemgr_client.data.provenance import Provenance, Result
 from cachemgr_client.graph.step import Step
 from cachemgr_client.settings import Settings
 from cachemgr_client.storage.notes import Notes
 from cachemgr_client.storage.tiers import Tiers
-from cachemgr_estimator.decisions import RESULT_CHANCE, should_reuse, should_store
+from cachemgr_estimator.decisions import RESULT_CHANCE, STEP_CHANCE, should_reuse, should_store
 
 SMALL_RESULT_BYTES = 1024**2
 """A stage's whole result up to this size is always stored and reused, so an unchanged job calls nothing."""
@@ -33,16 +37,37 @@ class Policy:
             return True
         return any(tier.writable for tier in self._tiers.by_name.values()) and (None if self.weighs else True)
 
-    def pays(self, step: Step, seconds: float, length: int) -> bool:
-        """For an output that is encoded already, since the next task needs it."""
-        if (verdict := self.stores(step)) is not None:
-            return verdict
+    def accepts(self, step: Step, result: Result, notify: Callable[[notices.Notice], None]) -> bool:
+        """Whether a result may become an item, whatever it cost. Every item passes here."""
+        if self.stores(step) is False or not self.admits(step, result.provenance):
+            return False
+        keep, room = self.keeps_items(step), min(MAX_ITEM_BYTES, self._settings.max_size)
+        if why := next((piece.unstorable for piece in result.pieces if piece.unstorable), None):
+            notify(notices.unstorable(step.label, why, wanted=True, keep=keep))
+            return False
+        # Its bundles would each fit, and evict one another.
+        if len(result.pieces) > 1 and result.length > room and not keep:
+            notify(notices.no_room(step.label, result.length, keep=False))
+            return False
+        return True
+
+    def pays(self, step: Step, result: Result, *, whole: bool = False) -> bool:
+        """For a result that is encoded already, since it is needed. A `whole` one ends a stage or a call."""
+        if self.stores(step) or (whole and result.length <= SMALL_RESULT_BYTES):
+            return True
         local = self._tiers.local
-        load, write = local.read_link.seconds(length), local.write_link.seconds(length)
-        return should_store(RESULT_CHANCE, seconds, load, write)
+        load, write = local.read_link.seconds(result.length), local.write_link.seconds(result.length)
+        return should_store(RESULT_CHANCE, result.provenance.seconds, load, write)
+
+    def chance(self, step: Step, known: Mapping[int, float], *, forks: bool = False) -> float | None:
+        """That a middle step's output will be wanted again, or None if it is stored at any cost.
+
+        Any edit after a fork wants the output before it.
+        """
+        return None if self.stores(step) else known.get(step.id, RESULT_CHANCE if forks else STEP_CHANCE)
 
     def admits(self, step: Step, provenance: Provenance) -> bool:
-        """Whether a result with this provenance may be an item at all."""
+        """The part of `accepts` that is known before anything is encoded."""
         crowded = len(provenance.side_inputs) > _MOST_SIDE_INPUTS and not self.keeps_items(step)
         return not (provenance.tainted or crowded)
 

@@ -17,7 +17,6 @@ from cachemgr_client.tasks import JobSpec, Modes, Outcome
 from cachemgr_client.worker.recording import Recording
 from cachemgr_client.worker.step import Notify, Observation, StepSetup
 from cachemgr_client.worker.timing import Timing
-from cachemgr_estimator.decisions import RESULT_CHANCE, STEP_CHANCE
 
 
 class WorkerContext:
@@ -108,14 +107,14 @@ class WorkerContext:
             self.modes = self.modes._replace(uncached=self.modes.uncached | self.job.from_on([step]))
 
     def recording(self, step: Step, *, forks: bool) -> Recording | None:
-        """For a step in the middle of a chain. Any edit after a fork wants the output before it."""
-        if (verdict := self.session.policy.stores(step)) is False or step.id in self.modes.uncached:
+        """For a step in the middle of a chain."""
+        if self.session.policy.stores(step) is False or step.id in self.modes.uncached:
             return None
-        chance = self.spec.chances.get(step.id, RESULT_CHANCE if forks else STEP_CHANCE)
+        chance = self.session.policy.chance(step, self.spec.chances, forks=forks)
         rate, times = self._declined.get(step.id, (None, 0))
         # A trial is short, and so may mislead. It is repeated, ever more seldom.
         known = None if times.bit_count() == 1 else rate
-        return Recording(self.tools.codec, self.clock, None if verdict else chance, known)
+        return Recording(self.tools.codec, self.clock, chance, known)
 
     def note_recording(self, step: Step, recording: Recording) -> None:
         times = self._declined.pop(step.id, (None, 0))[1]

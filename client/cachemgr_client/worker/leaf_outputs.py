@@ -39,13 +39,8 @@ class LeafOutputs:
         return result
 
     def store_result(self, at: Pass, result: Result) -> None:
-        context, step = self._context, at.chain.steps[-1]
-        if why := next((piece.unstorable for piece in result.pieces if piece.unstorable), None):
-            keep = context.session.policy.keeps_items(step)
-            context.notify(
-                notices.unstorable(step.label, why, wanted=step.options.store is not False, keep=keep)
-            )
-        elif context.session.policy.pays(step, result.provenance.seconds, result.length):
+        context, policy, step = self._context, self._context.session.policy, at.chain.steps[-1]
+        if policy.accepts(step, result, context.notify) and policy.pays(step, result):
             context.publish(self._origin, at.chain.scope, result, at.coding_seconds)
 
     def store_recording(self, at: Pass, provenance: Provenance, recompute: float) -> float:
@@ -64,6 +59,8 @@ class LeafOutputs:
             context.notify(
                 notices.unstorable(step.label, recording.obstacle, wanted=step.always_stored, keep=keep)
             )
-        if piece:
-            context.publish(self._origin, at.chain.scope, Result([piece], provenance), recording.seconds)
+        if piece and context.session.policy.accepts(
+            step, result := Result([piece], provenance), context.notify
+        ):
+            context.publish(self._origin, at.chain.scope, result, recording.seconds)
         return recording.cost_again(recompute)
