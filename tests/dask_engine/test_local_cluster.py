@@ -6,6 +6,7 @@ import random
 import sys
 import time
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import networkx
@@ -249,6 +250,34 @@ def test_a_failed_job_ends_its_running_tasks(client, tmp_path):
         cm.read_text(tmp_path / "*.txt").map(work).collect()
 
     wait_until(lambda: not any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()))
+
+
+def dask_tasks(client):
+    """How many of each name have been computed."""
+    prefixes = client.cluster.scheduler.task_prefixes
+    return Counter({name: prefix.state_counts["memory"] for name, prefix in prefixes.items()})
+
+
+def test_many_short_splits_take_few_of_dasks_tasks(client, tmp_path):
+    (tmp_path / "text.txt").write_text("".join(f"{n % 7} {n}\n" for n in range(4000)))
+    before = dask_tasks(client)
+
+    with cm.configure(engine=client, policy="off"):
+        counts = cm.read_text(tmp_path / "text.txt", split_size=100).map(lambda line: line[0]).count_by_value()
+        assert dict(counts.collect()) == Counter(str(n % 7) for n in range(4000))
+
+    assert (dask_tasks(client) - before).total() < cm.last_report().splits_computed / 2
+
+
+def test_a_merge_is_sent_only_its_own_share_of_a_large_output(client, tmp_path):
+    lines = [os.urandom(50).hex() for _ in range(20_000)]
+    (tmp_path / "text.txt").write_text("\n".join(lines))
+    before = dask_tasks(client)
+
+    with cm.configure(engine=client, policy="off", limits=Limits(partition_weight=800_000)):
+        assert cm.read_text(tmp_path / "text.txt").sort_by().collect() == sorted(lines)
+
+    assert (dask_tasks(client) - before)["cachemgr-pick"]
 
 
 def test_a_finished_job_leaves_nothing_on_the_cluster(client, tmp_path):

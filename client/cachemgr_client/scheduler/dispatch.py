@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 MAX_RETRIES = 3
-UNIT_SECONDS, REMOTE_UNIT_SECONDS = 0.05, 0.5
+UNIT_SECONDS, REMOTE_UNIT_SECONDS = 0.05, 1.0
 _QUICK_START_SECONDS = 0.1
 _POLL_SECONDS = 0.05
 _MOST_AWAITED = 500
@@ -220,9 +220,11 @@ class Dispatcher:
         unit = [first := queue.popleft()]
         group, seconds = first.group, first.task.seconds
         room = max(REMOTE_UNIT_SECONDS if pooled and self.engine.remote else UNIT_SECONDS, group.patience)
-        room /= 1.0 if first.task.light else group.correction
+        correction = 1.0 if first.task.light else group.correction
+        room /= correction
         if pooled:
-            room = min(room, self._away_seconds[group] / (2 * self.engine.workers))
+            least = UNIT_SECONDS / correction if self.engine.remote else 0.0  # less would not repay the trip
+            room = min(room, max(least, self._away_seconds[group] / (2 * self.engine.workers)))
         joins = not isinstance(first.task, FillTask) and (group.estimated or not first.task.guessed)
         place: Hashable = self.engine.place(first.task)
         while joins and queue and queue[0].group is group and seconds + queue[0].task.seconds <= room:

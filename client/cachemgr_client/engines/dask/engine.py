@@ -1,4 +1,8 @@
-"""Tasks on dask.distributed. Pieces stay on the workers, and the driver holds only their futures."""
+"""Tasks on dask.distributed. All but the smallest pieces stay on the workers, and the driver holds futures.
+
+Each of Dask's tasks costs the driver and the scheduler about a millisecond. So a unit is one task, and
+more are added only to keep large data from moving.
+"""
 
 import math
 import os
@@ -10,7 +14,6 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from operator import itemgetter
 from typing import Any
 from weakref import WeakSet
 
@@ -28,6 +31,8 @@ from cachemgr_client.tasks import LeafTask, LoadTask, Modes, Outcome, StoreTask,
 from cachemgr_client.worker.context import WorkerContext
 
 _WATCH_SECONDS = 0.5
+_SPARE_BYTES = 256 * 1024
+"""Moving this much for nothing costs less than a task that would leave it behind."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class OnWorker:
     unit: Any
     """The future of the unit that computed the piece."""
     position: int
+    unit_bytes: int
+    """Of all that the unit gave."""
 
 
 class DaskEngine:
@@ -59,6 +66,8 @@ class DaskEngine:
         self._lost = threading.Event()
         self._watching: threading.Event | None = None
         self._fetched: tuple[Any, list[bytes]] = (None, [])
+        self._leaves_little: dict[Hashable, bool] = {}
+        """By sort of task: whether its latest unit left little on the workers."""
 
     @property
     def workers(self) -> int:
@@ -102,19 +111,32 @@ class DaskEngine:
             outcome.metrics.notice(runs_in_driver(str(error)))
             delivered.set_result(outcome)
             return delivered
-        positions: dict[Any, list[int]] = {}
+        sources: dict[Any, list[Piece]] = {}
         for piece in (piece for task in unit for piece in task.inputs if isinstance(piece.data, OnWorker)):
-            positions.setdefault(piece.data.unit, []).append(piece.data.position)
-        sent = [self._submit("pick", in_worker.pick, source, at) for source, at in positions.items()]
+            sources.setdefault(piece.data.unit, []).append(piece)
+        sent = list(map(self._holding, sources.values()))
         bare = [replace(task, inputs=list(map(_without_handle, task.inputs))) for task in unit]
         message = pickle.dumps((bare, modes, self._gifts(unit), self._context.session.tiers.state))
         computed = self._submit("unit", in_worker.run, setup, message, *sent, **self._placement(unit[0]))
-        # Ahead of the units in the worker's queue, or the driver would hear of each a unit late.
-        reported = self._running[delivered] = self._submit("outcome", itemgetter(0), computed, priority=100)
-        reported.add_done_callback(partial(self._deliver, delivered, computed))
+        sort, reported = _sort(unit[0]), computed
+        if not self._leaves_little.get(sort):
+            # Ahead of the units in the worker's queue, or the driver would hear of each a unit late.
+            reported = self._submit("outcome", in_worker.pick, computed, [], priority=100)
+        self._running[delivered] = reported
+        reported.add_done_callback(partial(self._deliver, delivered, computed, sort))
         if self._lost.is_set():
             _fail(delivered, ClusterChangedError())
         return delivered
+
+    def _holding(self, pieces: list[Piece]) -> Any:
+        """A future that holds these pieces of one unit, and not much else."""
+        from cachemgr_client.engines.dask import in_worker
+
+        source: OnWorker = pieces[0].data
+        if source.unit_bytes - sum(piece.length for piece in pieces) <= _SPARE_BYTES:
+            return source.unit
+        positions = [piece.data.position for piece in pieces]
+        return self._submit("pick", in_worker.pick, source.unit, positions)
 
     def _placement(self, task: Task) -> dict[str, Any]:
         hosts: Any = self.place(task) or ()
@@ -135,12 +157,14 @@ class DaskEngine:
                     gifts.append((item, self._context.session.tiers.local.read(item)))
         return gifts
 
-    def _deliver(self, delivered: Future[Outcome], computed: Any, reported: Any) -> None:
+    def _deliver(self, delivered: Future[Outcome], computed: Any, sort: Hashable, reported: Any) -> None:
         try:
-            outcome: Outcome = pickle.loads(self._result(reported))
-            left = (piece for reply in outcome.replies for piece in reply.pieces() if piece.data is None)
+            outcome: Outcome = pickle.loads(message := self._result(reported)[0])
+            left = [piece for reply in outcome.replies for piece in reply.pieces() if piece.data is None]
+            size = len(message) + sum(piece.length for piece in left)
+            self._leaves_little[sort] = size - len(message) <= _SPARE_BYTES
             for position, piece in enumerate(left):
-                piece.data = OnWorker(computed, position)
+                piece.data = OnWorker(computed, position, size)
             self._view.drop_other_views(outcome)
             if name := self._view.first_changed(side for r in outcome.replies for side in side_inputs_of(r)):
                 outcome.metrics.notice(differs_on_workers(name))
@@ -200,6 +224,10 @@ class DaskEngine:
             self._cluster.forget_hosts()
         self._running, self._bound, self._watching, self._lost = {}, set(), None, threading.Event()
         self._fetched = (None, [])
+
+
+def _sort(task: Task) -> Hashable:
+    return type(task), tuple(task.ends) if isinstance(task, LeafTask) else getattr(task, "step", None)
 
 
 def _loads(task: Task) -> list[tuple[str, Item]]:

@@ -25,7 +25,10 @@ from cachemgr_client.storage.tiers import LOCAL, TierState
 from cachemgr_client.tasks import JobSpec, LeafTask, Modes, Outcome, Task
 
 Computed = tuple[bytes, list[bytes]]
-"""An outcome without its pieces' data, and that data, which stays on the workers."""
+"""An outcome without its larger pieces' data, and that data, which stays on the workers."""
+
+# About what the driver spends on remembering a piece that is elsewhere.
+_INLINE_PIECE_BYTES = 2048
 
 _thread = threading.local()
 _setting_state = threading.Lock()
@@ -35,10 +38,8 @@ _SETS_STATE = frozenset(
 )
 
 
-def run(
-    setup: tuple[str, HostSettings, bytes, ScriptSettings], message: bytes, *sent: dict[str, bytes]
-) -> Computed:
-    """`sent` has the data of the unit's inputs, by digest."""
+def run(setup: tuple[str, HostSettings, bytes, ScriptSettings], message: bytes, *sent: Computed) -> Computed:
+    """The data of the unit's inputs is among what was `sent`."""
     unit: list[Task]
     modes: Modes
     gifts: list[tuple[Item, bytes]]
@@ -53,7 +54,8 @@ def run(
         return _left_to_driver(
             "the workers are in another directory, where the relative paths of read_files lead elsewhere"
         )
-    data = {digest: piece for each in sent for digest, piece in each.items()}
+    # By their true digests: Dask recomputes what a dead worker held, and it may come out otherwise.
+    data = {digest_bytes(piece): piece for _, pieces in sent for piece in pieces}
     for piece in (piece for task in unit for piece in task.inputs if piece.data is None):
         if piece.digest not in data:
             raise ClusterChangedError
@@ -78,8 +80,9 @@ def run(
         for piece in (
             piece for id, result in reply.results.items() if id not in read for piece in result.pieces
         ):
-            kept.append(piece.data)
-            piece.data = None
+            if piece.length > _INLINE_PIECE_BYTES:
+                kept.append(piece.data)
+                piece.data = None
     return pickle.dumps(outcome), kept
 
 
@@ -104,10 +107,10 @@ def _leads_elsewhere(worker: AwayWorker, task: Task) -> bool:
     return any(os.path.realpath(split.path) != os.path.realpath(split.location) for split in splits)
 
 
-def pick(computed: Computed, positions: list[int]) -> dict[str, bytes]:
-    """By their true digests: Dask recomputes what a dead worker held, and it may come out otherwise."""
-    kept = computed[1]
-    return {digest_bytes(kept[at]): kept[at] for at in positions if at < len(kept)}
+def pick(computed: Computed, positions: list[int]) -> Computed:
+    """These pieces alone or, with no positions, the outcome alone."""
+    outcome, kept = computed
+    return b"" if positions else outcome, [kept[at] for at in positions if at < len(kept)]
 
 
 class _RunMemo:
