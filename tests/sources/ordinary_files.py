@@ -167,6 +167,7 @@ NO_HEADER = {
     "names of files": headless("cat.jpg,Tom\ndog.jpg,Rex\nhen.jpg,Pip\n", "file", "name"),
     "sentences": headless("Where is the cat?,It is at home.\nWho has my pen?,You have it there.\n", "q", "a"),
     "a name that is also a word below": as_it_stands("word,tag\n" + "a,DET\ncat,NOUN\n" * 20 + "word,NOUN\n"),
+    "words, joined with their marks": Case(("\ufeff" + WORDS) * 2, table(WORDS) * 2),
     "questions as names": as_it_stands("Who are you then?,Where do you live?\nAl,Rome\nBo,Oslo\n"),
     "a gap in the first row": headless("1,n/a,\n2,5,6\n3,7,8\n", "a", "b", "c"),
     "under comments": Case("# by the till\n" + BODY, ROWS, {"columns": NAMES}, "line 2: .*columns="),

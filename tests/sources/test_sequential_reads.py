@@ -94,7 +94,7 @@ def test_a_fault_has_the_same_line_at_every_split_size(seed):
         (cm.read_text, b"fine", b"caf\xe9"),
         (cm.read_jsonl, b"[1]", b"[1"),
         (cm.read_csv, b"a,b", b"a,b,c"),
-        (cm.read_csv, b"a,b", b'a,"b"c'),
+        (cm.read_csv, b"a,b", b'c,"d"e'),
     ][seed % 4]
     lines = [good, *chance.choices([good, good, b""], k=45)]
     lines[line - 1] = bad

@@ -106,7 +106,7 @@ def resembles_its_rows(row: Cells, below: Sequence[Cells]) -> bool:
     words = [cell.strip() for cell in row]
     if any(kind_of(word) not in (TEXT, NOTHING) for word in words):
         return False
-    below = [each for each in below if [cell.strip() for cell in each] != words]
+    below = [each for each in below if [cell.strip(' "\ufeff') for cell in each[: len(words)]] != words]
     columns = [(word, Counter(column(below, at))) for at, word in enumerate(words) if word]
     # A word that stands over a few labels, and is none of them, names them.
     if contrasts(row, below[:30]) or any(0 < len(c) * 10 <= c.total() and not c[w] for w, c in columns):
