@@ -260,10 +260,10 @@ def dask_tasks(client):
 
 def test_many_short_splits_take_few_of_dasks_tasks(client, tmp_path):
     (tmp_path / "text.txt").write_text("".join(f"{n % 7} {n}\n" for n in range(4000)))
+    counts = cm.read_text(tmp_path / "text.txt", split_size=100).map(lambda line: line[0]).count_by_value()
     before = dask_tasks(client)
 
     with cm.configure(engine=client, policy="off"):
-        counts = cm.read_text(tmp_path / "text.txt", split_size=100).map(lambda line: line[0]).count_by_value()
         assert dict(counts.collect()) == Counter(str(n % 7) for n in range(4000))
 
     assert (dask_tasks(client) - before).total() < cm.last_report().splits_computed / 2
@@ -278,6 +278,23 @@ def test_a_merge_is_sent_only_its_own_share_of_a_large_output(client, tmp_path):
         assert cm.read_text(tmp_path / "text.txt").sort_by().collect() == sorted(lines)
 
     assert (dask_tasks(client) - before)["cachemgr-pick"]
+
+
+def test_several_workers_cut_a_large_file_where_one_process_does(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("cachemgr_client.sources.scanning._GROUP_SIZE", 1)
+    cells = ["plain", '"two\nlines"', '"a ""quote"",\n"', '5" disk']
+    (tmp_path / "rows.csv").write_text(
+        "n,cell\n" + "".join(f"{n},{cells[n**2 % 7 % 4]}\n" for n in range(3000))
+    )
+    sizes = cm.read_csv(tmp_path / "rows.csv", split_size=200).map_batches(lambda rows: [len(rows)])
+    before = dask_tasks(client)
+
+    with cm.configure(policy="off", workers=1):
+        here = sizes.collect()
+        with cm.configure(engine=client):
+            assert sizes.collect() == here
+
+    assert (dask_tasks(client) - before)["cachemgr-scan"] > 2
 
 
 def test_a_finished_job_leaves_nothing_on_the_cluster(client, tmp_path):

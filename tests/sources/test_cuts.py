@@ -8,11 +8,13 @@ import time
 import zlib
 from pathlib import Path
 
+import fsspec
 import pytest
 
 import cachemgr_client as cm
+from cachemgr.embedded import open_memo
 from cachemgr_client.file_digests import SETTLE_SECONDS
-from cachemgr_client.sources import TextSource, known_cuts
+from cachemgr_client.sources import TextSource, known_cuts, lines, scan_files, scanning
 
 TEMPLATES = ["GET /index.html 200", "GET /health 200 probe=kube", "POST /login 401 bad password", "job done"]
 
@@ -140,3 +142,39 @@ def test_threads_that_start_blindly_cut_where_one_does(seed, monkeypatch):
 
         assert sizes.collect() == in_one_pass
     assert sum(in_one_pass) == 3000
+
+
+def origins(path, memo=None, mapper=None):
+    source = TextSource(path, split_size=300)
+    [splits] = scan_files(source, source.resolve()[0], memo, spool="", mapper=mapper)
+    return [split.origin for split in splits]
+
+
+@pytest.mark.parametrize("path", ["in", "memory://cuts/in"])
+def test_the_host_that_links_a_files_shares_has_little_left_to_cut(path, monkeypatch):
+    monkeypatch.setattr(scanning, "_GROUP_SIZE", 1)
+    with fsspec.open(path, "w") as file:
+        file.write("".join(f"line {n} of {n**3}\n" for n in range(5000)))
+    alone, cut, next_split = origins(path), [], lines.next_split
+    monkeypatch.setattr(lines, "next_split", lambda *given: cut.append(1) or next_split(*given))
+    monkeypatch.setattr(TextSource, "tail_size", 100)
+
+    assert origins(path, mapper=lambda work, tasks: cut.clear() or list(map(work, tasks))) == alone
+    assert len(cut) < len(alone) / 10
+
+
+def test_a_file_that_changes_once_its_shares_are_cut_is_not_recalled(monkeypatch, cache_dir):
+    monkeypatch.setattr(scanning, "_GROUP_SIZE", 1)
+    monkeypatch.setattr("cachemgr_client.file_digests.SETTLE_SECONDS", -1)
+    text, memo = "".join(f"line {n} of {n**3}\n" for n in range(5000)), open_memo(str(cache_dir))
+    Path("in").write_text(text)
+
+    def editing(work, tasks):
+        done = list(map(work, tasks))
+        if len(tasks) > 1:
+            Path("in").write_text(text.replace("line 700 ", "LINE 700 "))
+        return done
+
+    origins("in", memo, editing)
+
+    assert origins("in", memo) == origins("in")

@@ -85,8 +85,8 @@ class Lines:
     def _scan(self, memo: Memo | None) -> list[Split]:
         files, faults = self._source.resolve()
         raise_faults(faults)
-        # With a mapper a scan spools nothing, and one reader in order needs no spool.
-        return scan_files(self._source, files, memo, spool="", mapper=map)[0]
+        # One reader in order needs no spool.
+        return scan_files(self._source, files, memo, spool="")[0]
 
 
 class Named:

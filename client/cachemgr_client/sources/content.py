@@ -20,9 +20,8 @@ _MAX_CURSORS = 4
 
 def open_content(location: str, decoding: Decoding) -> tuple[Window, Decoding, bool]:
     """A window at the start, how the file is encoded, and whether it can only be read from the start."""
-    is_remote = remote.is_url(location)
-    stored = Window(remote.blocks(location) if is_remote else local_blocks(location, 0))
-    window = unpacked(stored, None if is_remote else location)
+    stored = Window(blocks_from(location, 0))
+    window = unpacked(stored, None if remote.is_url(location) else location)
     decoding = decoding.as_marked(window.peek(4))
     if decoding.transcodes:
         window = Window(decoding.transcode(window.rest()))
@@ -34,6 +33,10 @@ def local_blocks(location: str, offset: int, size: int = _BLOCK_SIZE) -> Generat
         file.seek(offset)
         while block := file.read(size):
             yield block
+
+
+def blocks_from(location: str, offset: int) -> Generator[bytes, None, None]:
+    return remote.blocks(location, offset) if remote.is_url(location) else local_blocks(location, offset)
 
 
 def read_range(location: str, offset: int, size: int) -> bytes:

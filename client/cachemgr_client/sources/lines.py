@@ -3,7 +3,7 @@
 import codecs
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import Any, ClassVar
@@ -67,12 +67,18 @@ class LineSource(Source):
         """`REVISED`, `DOUBTFUL` or, for nearly every split, nothing."""
         return ()
 
-    def scan(self, file: InputFile, earlier: Scan | None, spool: content.Spool | None) -> Scan:
+    def scan(
+        self, file: InputFile, earlier: Scan | None, spool: content.Spool | None, ahead: Cuts | None = None
+    ) -> Scan:
+        """`ahead` is what `cuts_within` has found."""
         with self._opened(file) as (window, layout, is_sequential):
             start, record_end = window.offset, self._record_end(*self._parts(layout))
-            known: Cuts = {}
-            if not (is_sequential or remote.is_url(file.location)):
+            known = ahead or {}
+            if not (known or is_sequential or remote.is_url(file.location)):
                 known = self._known_cuts(file, earlier, start, layout)
+            # These were found without regard to a footer.
+            end, seen = file.size - self.tail_size, reach(self.split_size)
+            known = {at: cut for at, cut in known.items() if at + max(cut[0], seen) < end}
             splits: list[tuple[int, str]] = []
             while True:
                 offset = window.offset
@@ -80,7 +86,7 @@ class LineSource(Source):
                     splits.append(known[offset])
                     offset += splits[-1][0]
                 if offset != window.offset:
-                    window.restart(content.local_blocks(file.location, offset), offset)
+                    window.restart(content.blocks_from(file.location, offset), offset)
                     self._trim_end(window, start, layout)
                 if (data := next_split(window, self.split_size, record_end)) is None:
                     break
@@ -102,9 +108,22 @@ class LineSource(Source):
             rest = start + sum(size for size, _ in known.values())
             origin = partial(self._origin, layout)
             known |= cuts_ahead(file, rest, self.split_size, self._record_end(*self._parts(layout)), origin)
-        # These were found without regard to a footer.
-        end, seen = file.size - self.tail_size, reach(self.split_size)
-        return {offset: cut for offset, cut in known.items() if offset + max(cut[0], seen) < end}
+        return known
+
+    def cuts_within(self, file: InputFile, start: int, stop: int) -> Cuts:
+        """Cut blindly from `start` on. A fault is an artefact of that, or else `scan` meets it again."""
+        cuts: Cuts = {}
+        with self._opened(file) as (window, layout, is_sequential), suppress(BadLineError):
+            if is_sequential:
+                return {}
+            if start > window.offset:
+                window.restart(content.blocks_from(file.location, start), start)
+            record_end = self._record_end(*self._parts(layout))
+            while (offset := window.offset) < stop:
+                if (data := next_split(window, self.split_size, record_end)) is None or not window.fill(1):
+                    break
+                cuts[offset] = (len(data), self._origin(layout, data))
+        return cuts
 
     def head(self, file: InputFile, count: int) -> list[Any]:
         with self._opened(file) as (window, layout, _):

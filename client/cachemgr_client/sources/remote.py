@@ -137,10 +137,12 @@ def current_stamp(url: str) -> str:
     return ""
 
 
-def blocks(url: str) -> Generator[bytes, None, None]:
+def blocks(url: str, offset: int = 0) -> Generator[bytes, None, None]:
     with as_os_errors():
         system, path = filesystem(url)
         with system.open(path, "rb", block_size=0 if is_web(url) else _BLOCK_SIZE) as file:
+            if offset:
+                file.seek(offset)
             while block := file.read(_BLOCK_SIZE):
                 yield block
 

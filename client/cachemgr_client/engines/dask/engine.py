@@ -227,7 +227,7 @@ class DaskEngine:
 
 
 def _sort(task: Task) -> Hashable:
-    return type(task), tuple(task.ends) if isinstance(task, LeafTask) else getattr(task, "step", None)
+    return type(task).__name__, tuple(task.ends) if isinstance(task, LeafTask) else getattr(task, "step", None)
 
 
 def _loads(task: Task) -> list[tuple[str, Item]]:
