@@ -229,6 +229,7 @@ def test_forks_do_not_repeat_each_others_unseeded_numbers(project):
     project.place = "fork"
     write_hidden_draws(project, "numpy.random", seeding="", pause=0.01)
 
-    numbers, after = project.run().result
+    run = project.run()
 
-    assert len({*numbers, after}) == 7
+    assert len({*run.result[0], run.result[1]}) == 7
+    assert ["unseeded randomness" in warning for warning in run.warnings] == [True]

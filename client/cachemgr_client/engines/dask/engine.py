@@ -227,7 +227,7 @@ class DaskEngine:
 
 
 def _sort(task: Task) -> Hashable:
-    return type(task).__name__, tuple(task.ends) if isinstance(task, LeafTask) else getattr(task, "step", None)
+    return tuple(task.ends) if isinstance(task, LeafTask) else (type(task).__name__, getattr(task, "step", 0))
 
 
 def _loads(task: Task) -> list[tuple[str, Item]]:

@@ -6,7 +6,6 @@ import os
 import struct
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 _WORDS = 624
@@ -124,6 +123,11 @@ class _NumPy(Shared):
         seeded = generator._bit_generator._seed_seq is None
         return State(words, state["gauss"] if state["has_gauss"] else None, seeded)
 
+    def unseed(self) -> None:
+        """Not by `seed()`, after which it would pass for seeded."""
+        generator = self.generator
+        generator.set_state(type(generator)(type(generator._bit_generator)()).get_state(legacy=False))
+
     def _write(self, generator: Any, state: State) -> None:
         *key, position = _unpack(state.words)
         generator.seed(0)
@@ -195,8 +199,7 @@ def unseed_all() -> None:
     """Forks would otherwise all draw the same numbers."""
     for shared in SHARED.values():
         if shared is not PYTHON and shared.generator is not None:
-            with suppress(TypeError):  # NumPy's, after `set_bit_generator`
-                shared.unseed()
+            shared.unseed()
 
 
 def _after_fork() -> None:
