@@ -65,7 +65,7 @@ class Observer:
                 watch.inherited = [loaded.findings for loaded in watch.loaded]
             for loaded in watch.loaded:
                 loaded.users.append(None)
-        hooks.install(watch.holders)
+        hooks.install(() if watch.thread else watch.holders)  # its code is searched at the first entry
         watch.entry, watch.order, watch.thread = sys._getframe(1), next(_entries), threading.get_ident()
         self._start_watching()
         self._was_muted.append(current.mute(True))

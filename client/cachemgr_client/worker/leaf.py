@@ -18,6 +18,7 @@ from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import blame
 from cachemgr_client.worker.leaf_outputs import LeafOutputs
 from cachemgr_client.worker.passes import Pass, StepPass
+from cachemgr_client.worker.step import ready_to_observe
 from cachemgr_client.worker.waiting import Waiting, answers_in, places_in
 from cachemgr_estimator.rates import Work
 
@@ -63,11 +64,13 @@ class LeafRun:
             self._equip(at)
 
     def run(self) -> Reply:
-        for start in self.starts:
-            if start.top.children or start.top.output:
-                for batch in self.batches(start):
-                    self.push(start, batch)
-                self.push(start, [], last=True)
+        calling = (at for at in self.passes.values() if isinstance(at, StepPass) and not at.answered)
+        with ready_to_observe(self.context.setups[at.step.id] for at in calling if not at.waiting):
+            for start in self.starts:
+                if start.top.children or start.top.output:
+                    for batch in self.batches(start):
+                        self.push(start, batch)
+                    self.push(start, [], last=True)
         return self.finish()
 
     def _begin(self, chain: Chain, match: Match | None, given: Result | None) -> Pass:

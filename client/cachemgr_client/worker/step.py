@@ -1,6 +1,7 @@
 """Observing a step's function while it runs. `Dataset`, `wrap` and `cached` all go through here."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -13,10 +14,12 @@ from cachemgr_client.fingerprint import Fingerprint, fingerprint
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.kinds import FLAT_MAP, MAP_BATCHES
 from cachemgr_client.graph.step import Step
+from cachemgr_client.side_inputs import hooks
 from cachemgr_client.side_inputs.ambient.generators import State
 from cachemgr_client.side_inputs.findings import Observed
 from cachemgr_client.side_inputs.observer import Observer, TaskObserver
 from cachemgr_client.side_inputs.process import CodeFacts, ProcessWatch, is_variation, scan_code
+from cachemgr_client.side_inputs.process.watch import taps_in_place
 from cachemgr_client.side_inputs.threads import current
 from cachemgr_client.storage.session import Session
 
@@ -81,6 +84,14 @@ class StepSetup:
     def vouched_for(self) -> bool:
         """Whether a plain function that it calls has a `version`. Nobody can tell whose call goes out."""
         return any(options.version is not None for options in self.step.declared)
+
+
+@contextmanager
+def ready_to_observe(setups: Iterable[StepSetup]) -> Iterator[None]:
+    """Makes it quicker to enter these steps' observations, which a leaf does for every batch."""
+    facts = [setup.facts for setup in setups if setup.observes]
+    with hooks.in_place() if facts else nullcontext(), taps_in_place(facts) if facts else nullcontext():
+        yield
 
 
 class Observation:

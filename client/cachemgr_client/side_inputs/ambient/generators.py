@@ -168,6 +168,15 @@ SHARED = {
 }
 
 
+def shared_states() -> dict[str, State]:
+    """It runs twice for each batch of each step, and most of the generators are never loaded."""
+    states, loaded = {}, sys.modules
+    for name, shared in SHARED.items():
+        if shared.module in loaded and (state := shared.state()):
+            states[name] = state
+    return states
+
+
 def look(name: str) -> object:
     state = SHARED[name].state() if name in SHARED else None
     return state and state.plain

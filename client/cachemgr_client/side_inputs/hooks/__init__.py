@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any
 
@@ -46,8 +47,18 @@ def install(codes: Iterable[CodeType] = ()) -> None:
         if _modules != len(sys.modules):
             _modules = len(sys.modules)
             hook_imported()
-        if stand_ins.find_imported_by_name(codes) or _users == 1:
+        if (codes and stand_ins.find_imported_by_name(codes)) or _users == 1:
             stand_ins.swap_in()
+
+
+@contextmanager
+def in_place() -> Iterator[None]:
+    """For observers that are entered in quick succession, and would each swap the stand-ins in and out."""
+    install()
+    try:
+        yield
+    finally:
+        uninstall()
 
 
 def in_use() -> bool:

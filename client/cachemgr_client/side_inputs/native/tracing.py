@@ -43,7 +43,8 @@ class Tracing(Trace):
 
     def enter(self) -> None:
         watch = self.watch
-        self.enclosing = tuple(each for each in current.watches() if each is not watch)
+        watches = current.watches()
+        self.enclosing = () if watches == [watch] else tuple(each for each in watches if each is not watch)
         router.enter(self)
         if self._is_new:
             self._is_new = False

@@ -1,13 +1,14 @@
 """What one step's calls take from the process, and leave changed in it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 from cachemgr.item import SideInput
 from cachemgr_client.side_inputs import ambient
 from cachemgr_client.side_inputs.ambient import settings
-from cachemgr_client.side_inputs.ambient.generators import SHARED, State, was_seeded
+from cachemgr_client.side_inputs.ambient.generators import SHARED, State, shared_states, was_seeded
 from cachemgr_client.side_inputs.process import effects, libraries
 from cachemgr_client.side_inputs.process.notes import Move, Notes, entered, nested
 from cachemgr_client.side_inputs.process.taps import draw_swaps, swaps
@@ -31,6 +32,24 @@ class ProcessUse:
 _NOTHING = ProcessUse()
 
 
+def _draws_visibly(facts: CodeFacts) -> bool:
+    return facts.draws or bool(facts.seeds_first)
+
+
+@contextmanager
+def taps_in_place(facts: Iterable[CodeFacts]) -> Iterator[None]:
+    """For watches that are entered in quick succession, and would each swap them in and out."""
+    libraries.install()
+    kept = [swaps] if any(map(_draws_visibly, facts)) else [swaps, draw_swaps]
+    for each in kept:
+        each.enter()
+    try:
+        yield
+    finally:
+        for each in kept:
+            each.leave()
+
+
 class ProcessWatch:
     """Entered around each stretch of the user's code, any number of times."""
 
@@ -39,19 +58,20 @@ class ProcessWatch:
         self._facts = facts
         self._in_script = in_script or {}
         self._notes = Notes(facts)
-        self._draws_visibly = facts.draws or bool(facts.seeds_first)
+        self._draws_visibly = _draws_visibly(facts)
         self._unseen = facts.seeds_untapped | facts.rewinds
         self._first: dict[str, State] | None = None
 
     def __enter__(self) -> Self:
         notes = self._notes
-        libraries.install()
+        if self._first is None:
+            libraries.install()
         swaps.enter()
         if not self._draws_visibly:
             draw_swaps.enter()
         # The states are read while the taps listen, or a draw by another thread would pass for the step's.
         entered.append(notes)
-        notes.states = {name: state for name, shared in SHARED.items() if (state := shared.state())}
+        notes.states = shared_states()
         if self._first is None:
             self._first = notes.states
             for name in (*self._facts.may_set, *self._facts.settings_used):
@@ -65,16 +85,21 @@ class ProcessWatch:
 
     def __exit__(self, *error: object) -> None:
         notes = self._notes
-        afters = {name: SHARED[name].state() or before for name, before in notes.states.items()}
+        afters, within = shared_states(), nested.get()
         entered.remove(notes)
-        nested.set(tuple([each for each in nested.get() if each is not notes]))
+        nested.set(within[:-1] if notes in within[-1:] else tuple(n for n in within if n is not notes))
         swaps.leave()
         if not self._draws_visibly:
             draw_swaps.leave()
-        excused = "random" if notes.drawers == {False} and not self._draws_visibly else None
+        if afters != notes.states or notes.seeded or self._unseen:
+            self._compare(afters)
         notes.drawers.clear()
+
+    def _compare(self, afters: dict[str, State]) -> None:
+        notes = self._notes
+        excused = "random" if notes.drawers == {False} and not self._draws_visibly else None
         for name, before in notes.states.items():
-            after = afters[name]
+            after = afters.get(name, before)
             if name == excused and name not in notes.seeded:
                 continue
             if after != before or name in notes.seeded or name in self._unseen:
