@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from cachemgr.run_record import RunError
 from cachemgr_client.api.enclosing import tell_inputs, tell_provenance
-from cachemgr_client.api.head_start import head_start
 from cachemgr_client.codec import Codec
 from cachemgr_client.data.metrics import Metrics
 from cachemgr_client.data.notices import Notice
@@ -89,7 +88,7 @@ class Run:
             )
             raise_faults(faults)
             log.note_what_always_runs()
-        with self.phases("scan"), head_start(self.session.hints, self.job.name, inputs):
+        with self.phases("scan"):
             plan = planner.scan(
                 inputs, self.scratch.path, self.cluster.map if self.cluster else None, fresh=self.rescans
             )
