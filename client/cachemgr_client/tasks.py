@@ -98,6 +98,7 @@ class LeafTask(Task):
     """Without its pieces: the inputs are then its records, its index and, for a step by row, the answers."""
     answered: Provenance | None = None
     """What the answers cost and depend on."""
+    answer_pieces: int = 0
     in_turn: int | None = None
     """The chain whose ordered step this leaf may go through now."""
 

@@ -80,3 +80,15 @@ def test_an_error_after_a_join_shows_its_record(options):
         joined.map(cm.op(lambda row: 1 / row["id"], name="invert", **options)).collect()
 
     assert raised.value.__notes__ == ["in operation 3, map(invert), on {'id': 0}"]
+
+
+def test_rounds_of_branching_and_uniting_are_refused_past_the_limit():
+    def after(rounds):
+        numbers = cm.from_items(range(4))
+        for _ in range(rounds):
+            numbers = numbers.filter(lambda n: n < 2).union(numbers.filter(lambda n: n >= 2))
+        return numbers.collect()
+
+    assert after(3) == [0, 1, 2, 3]
+    with pytest.raises(cm.InputError, match="more than 1,024 ways"):
+        after(40)

@@ -115,3 +115,17 @@ def test_on_dask_one_costly_split_uses_all_workers(shared_cluster, reviews, log)
     by_process = log.take()
     assert by_process.total() == 300
     assert min(by_process[str(worker.pid)] for worker in shared_cluster.workers) >= 20
+
+
+def test_answers_too_large_for_memory_come_back_in_order(log):
+    def page(n):
+        return f"{n:09}," * (20_000 if n % 3 else 1)
+
+    step = cm.op(log.counting("page", page), per_record=True)
+    first, second = [*range(300), 7, 8], [-1, *range(299, -1, -1)]
+
+    for numbers, calls in ((first, 300), (second, 1)):
+        ends = cm.from_items(numbers).map(step).map(lambda text: (len(text), text[-10:])).collect()
+
+        assert ends == [(len(page(n)), page(n)[-10:]) for n in numbers]
+        assert log.take() == {"page": calls}

@@ -7,12 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cachemgr.digests import digest_of
+from cachemgr.errors import InputError
 from cachemgr_client.fingerprint import Fingerprint
 from cachemgr_client.graph import kinds
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.node import Node, in_order
 from cachemgr_client.graph.stages import Chain, Feed, Stage
 from cachemgr_client.graph.step import Step
+
+MAX_PATHS = 1024
 
 
 class _Path(NamedTuple):
@@ -90,6 +93,11 @@ class Job:
     def _paths_through(self, step: Step) -> list[_Path]:
         """A narrow step after a union goes into each branch, so `a.union(b).map(f)` hits `a.map(f)`."""
         arriving = [path for each in step.inputs for path in self._paths[each]]
+        if len(arriving) > max(MAX_PATHS, len(self.steps)):
+            raise InputError(
+                f"records reach a union by more than {MAX_PATHS:,} ways, since each round of branching and"
+                " uniting doubles them. Use one step that chooses what to do for each record"
+            )
         match step.kind.shape:
             case Shape.UNION:
                 return arriving

@@ -42,7 +42,6 @@ if TYPE_CHECKING:
 
 _MOST_FILL_RECORDS = 4096
 _MOST_OBJECTIONS = 5
-_COUNTED_AT_ONCE = 512
 
 
 class Filler:
@@ -97,10 +96,7 @@ class Filler:
         step, leaves, missing, others = self._step, self.leaves, set[bytes | None](), 0
         for arrival in arrivals:
             keys = keys_in(arrival.pause.index)[len(arrival.pause.head.rows) if arrival.pause.head else 0 :]
-            chunks = (keys[at : at + _COUNTED_AT_ONCE] for at in range(0, len(keys), _COUNTED_AT_ONCE))
-            absent = [
-                key for chunk in chunks for key, row in zip(chunk, leaves.find(chunk), strict=True) if not row
-            ]
+            absent = [key for key, row in zip(keys, leaves.find_each(keys), strict=True) if not row]
             others += absent.count(None) if leaves.merges_equals else len(absent)
             missing.update(absent if leaves.merges_equals else ())
         if leaves.table and step.options.keep and None in missing:
@@ -279,6 +275,7 @@ class Filler:
                 self._state.log.explain(causes)
 
     def close(self) -> None:
+        self.leaves.close()
         if self._concurrent:
             self._concurrent.close()
 

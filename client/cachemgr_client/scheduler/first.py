@@ -68,7 +68,7 @@ async def _answer(
         state.by_row(at.step)
         await fillers.fill(at.step, [arrival])
         packed, provenance = await arrival.answered
-        answers = answers_in(packed)
+        answers = list(answers_in(packed))
         at.inherited.add(provenance)
     at.answers, at.answered = iter(answers), True
     run.push(start, batch, last=last, at=at)

@@ -201,7 +201,7 @@ class FeedRun:
             arrival = Arrival(chain, paused.splits, pause, state.loop.promise())
             state.arrive(step, self._position(chain, leaf.node), arrival, self._fillers.fill)
             answers, task.answered = await arrival.answered
-            inputs.append(answers)
+            inputs, task.answer_pieces = [*inputs, *answers], len(answers)
         elif step.id in state.modes.ordered and not (turn and turn.chain is chain):
             turn = await self._turn(leaf, chain)
         later = state.job.chains[pause.ends[0]].steps[chain.depth :]

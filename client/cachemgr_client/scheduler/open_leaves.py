@@ -1,7 +1,7 @@
 """The leaves that wait before a step by row: which of their records have answers, and which need a call."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import field
 from itertools import chain as concatenated
 from typing import Any, NamedTuple
@@ -17,22 +17,24 @@ from cachemgr_client.graph.keys import rows_lease
 from cachemgr_client.graph.stages import Chain
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import operator_class
+from cachemgr_client.scheduler.answer_spool import AnswerSpool
 from cachemgr_client.scheduler.loop import Promise
 from cachemgr_client.scheduler.state import RunState
 from cachemgr_client.sources import Split
 from cachemgr_client.tasks import Pause
 from cachemgr_client.worker.calls import decoded
-from cachemgr_client.worker.waiting import keys_in, packed_answers, places_in
+from cachemgr_client.worker.waiting import keys_in, places_in
 
 _MOST_OPEN_RECORDS = 200_000
 _MOST_AWAITED = 200
+_FIRST_LOOKUP_KEYS, _MOST_LOOKUP_KEYS, _LOOKUP_BYTES = 256, 4096, 16 * 1024**2
 
 
 class Arrival(NamedTuple):
     chain: Chain
     splits: Sequence[Split]
     pause: Pause
-    answered: Promise[tuple[Piece, Provenance]]
+    answered: Promise[tuple[list[Piece], Provenance]]
     more_may_come: bool = False
     """A limit asks for a few records at a time, and later steps may drop some."""
 
@@ -90,6 +92,8 @@ class OpenLeaves:
         self._pending: dict[bytes, MissingRow] = {}
         self._claimed: list[MissingRow] = []
         self._deferred: list[MissingRow] = []
+        self._spool = AnswerSpool(state.scratch)
+        self._lookup_keys = _FIRST_LOOKUP_KEYS
 
     @property
     def done(self) -> bool:
@@ -111,6 +115,16 @@ class OpenLeaves:
             return rows
         by_key: dict[bytes | None, FoundRow | None] = dict(zip(distinct, rows, strict=True))
         return list(map(by_key.get, keys))
+
+    def find_each(self, keys: Sequence[bytes | None]) -> Iterator[FoundRow | None]:
+        """As many at a time as the size of the answers allows."""
+        done = 0
+        while rows := self.find(keys[done : done + self._lookup_keys]):
+            size = sum([len(row.value) for row in rows if row])
+            fitting = len(rows) * _LOOKUP_BYTES // (size + 1) + 1
+            self._lookup_keys = min(fitting, 2 * self._lookup_keys, _MOST_LOOKUP_KEYS)
+            done += len(rows)
+            yield from rows
 
     def _is_readable(self, row: FoundRow) -> bool:
         try:
@@ -144,11 +158,11 @@ class OpenLeaves:
         done = len(head.rows)
         leaf.answers[:done], leaf.computed = [row.answer for row in head.rows], list(head.rows)
         leaf.provenance.add(head.shared)
-        for at, row in enumerate(self.find(keys[done:]), done):
+        for at, row in enumerate(self.find_each(keys[done:]), done):
             key = keys[at] if self.merges_equals else None
             if row:
-                leaf.answers[at] = row.value
-                leaf.found.append(row)
+                leaf.answers[at] = answer = self._spool.put(row.value)
+                leaf.found.append(row if answer is row.value else row._replace(value=b""))
             elif key in self._pending:
                 self._pending[key].waiters.append((leaf, at))
             else:
@@ -190,9 +204,10 @@ class OpenLeaves:
             if stored:
                 self._pending.pop(row.key or b"", None)
                 self.reused += len(row.waiters)
+                answer = self._spool.put(stored.value)
                 for leaf, at in row.waiters:
-                    leaf.answers[at], leaf.missing = stored.value, leaf.missing - 1
-                    leaf.found.append(stored)
+                    leaf.answers[at], leaf.missing = answer, leaf.missing - 1
+                    leaf.found.append(stored._replace(value=b""))
         self._leases.finish(self._lease_keys([row for row, stored in found if stored]), ())
         return [row for row, stored in found if not stored]
 
@@ -212,9 +227,10 @@ class OpenLeaves:
         for row, computed in zip(rows, filled.rows, strict=False):
             self._pending.pop(row.key or b"", None)
             served = row.waiters if self.merges_equals else row.waiters[:1]
+            answer = self._spool.put(computed.answer)
             for leaf, at in served:
-                leaf.answers[at], leaf.missing = computed.answer, leaf.missing - 1
-                leaf.computed.append(computed)
+                leaf.answers[at], leaf.missing = answer, leaf.missing - 1
+                leaf.computed.append(computed if answer is computed.answer else computed._replace(answer=b""))
                 leaves.add(leaf)
             self.reused += len(served) - 1
             again += (MissingRow(row.key, [each]) for each in row.waiters[len(served) :])
@@ -245,9 +261,12 @@ class OpenLeaves:
             if self.table and leaf.lease:
                 self.table.flush()
                 self._leases.finish([leaf.lease], ())
-            answers = packed_answers(leaf.answers)
-            answers.data = self._state.scratch.hold(answers.data)
-            leaf.arrival.answered.set((answers, provenance))
+            leaf.arrival.answered.set((self._spool.pieces(leaf.answers), provenance))
+        if not self._open:
+            self._spool.clear()
+
+    def close(self) -> None:
+        self._spool.clear()
 
     def give_up_leases(self) -> None:
         held, claimed, self._claimed = [leaf.lease for leaf in self._open if leaf.lease], self._claimed, []

@@ -79,15 +79,15 @@ class LeafRun:
         return start.top
 
     def _resume(self, pause: Pause) -> None:
-        chain, inputs = self.context.job.chains[pause.chain], list(self.task.inputs)
-        answers = inputs.pop() if self.task.answered else None
+        chain, count = self.context.job.chains[pause.chain], len(self.task.inputs) - self.task.answer_pieces
+        inputs, answers = self.task.inputs[:count], self.task.inputs[count:]
         assert chain.parent
         top = self._begin(chain.parent, None, Result(inputs[:-1], pause.provenance))
         top.places = places_in(inputs[-1])
         resumed = self.passes[chain] = StepPass(self.context, chain, top, self._own_files())
-        if answers:
-            resumed.answers, resumed.answered = iter(answers_in(answers)), True
-            resumed.inherited = self.task.answered or Provenance()
+        if self.task.answered:
+            resumed.answers, resumed.answered = answers_in(answers), True
+            resumed.inherited = self.task.answered
 
     def _reach(self, end: Chain) -> None:
         path = list(end.upward())

@@ -19,6 +19,9 @@ from cachemgr_client.worker.timing import context_switches
 from cachemgr_client.worker.waiting import Waiting
 from cachemgr_estimator.rates import Work
 
+# Rows that a leaf makes itself stay in memory until it ends. Past this, only its item has their answers.
+_MOST_TIMED_BYTES = 64 * 1024**2
+
 
 class Pass:
     """The top of a leaf's tree of passes is one of these. It is fed its chain's records from outside."""
@@ -65,6 +68,7 @@ class StepPass(Pass):
         self._observation = context.observation(step, exempt=exempt)
         self._timing = context.timings[step.id]
         self._timed: tuple[Calls, list[bytes | None]] | None = None
+        self._timed_bytes = 0
         self._passing_failure = False
         parent.children.append(self)
 
@@ -183,7 +187,9 @@ class StepPass(Pass):
         for at, row in enumerate(done[start:]):
             if row.answer[0] & FAILED:
                 self._skip(at, decoded(row.answer, self._context.tools))
-        if timing.cheap:
+        self._timed_bytes += sum(len(row.answer) for row in done[start:])
+        self.may_pause = self._timed_bytes < _MOST_TIMED_BYTES
+        if timing.cheap or not self.may_pause:
             self.end_timing()
         return self.operator.assemble(batch, values + self._plainly(subjects, len(values)))  # type: ignore[no-any-return]
 

@@ -23,6 +23,7 @@ from cachemgr_client.worker.chain import LiveOutputError
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import blame
 from cachemgr_client.worker.leaf import LeafRun
+from cachemgr_client.worker.step import ready_to_observe
 
 _FLUSH_SECONDS = 0.05
 
@@ -82,7 +83,8 @@ def _run_fill(context: WorkerContext, task: FillTask) -> Reply:
     step = context.job.steps[task.step]
     calls = Calls(context, step)
     try:
-        calls.call_all(list(chain.from_iterable(context.tools.batches(task.inputs))))
+        with ready_to_observe([context.setups[step.id]]):
+            calls.call_all(list(chain.from_iterable(context.tools.batches(task.inputs))))
     except (KeyboardInterrupt, SystemExit, Terminated) as interruption:  # what was computed is stored first
         calls.filled.error = interruption
     filled = calls.finish()

@@ -1,7 +1,8 @@
 """The records of a leaf that pauses before a step, and the answers that it is resumed with."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import msgpack
@@ -50,6 +51,7 @@ def packed_answers(answers: list[Answer]) -> Piece:
     return Piece(Live([answers]), 0, "", 0, 0, unstorable="an answer cannot be encoded")
 
 
-def answers_in(piece: Piece) -> list[Answer]:
-    answers: list[Answer] = piece.data.batches[0] if piece.live else msgpack.unpackb(piece.read())
-    return answers
+def answers_in(pieces: Iterable[Piece]) -> Iterator[Answer]:
+    return chain.from_iterable(
+        piece.data.batches[0] if piece.live else msgpack.unpackb(piece.read()) for piece in pieces
+    )
