@@ -164,14 +164,22 @@ def _add_merges(
         repeats = (records / split) ** (growth.exponent - 1) if records > split else 1.0
         return records * work.bytes_out / work.records_in * float(repeats)
 
-    levels, ways, density = defaultdict[int, list[float]](list), 1, work.weight_out / work.bytes_out
+    levels, ways, density = (
+        defaultdict[tuple[int, int], list[float]](list),
+        1,
+        work.weight_out / work.bytes_out,
+    )
     for merge in workload.merges:
         given, merged = sum(map(output_bytes, merge.sizes)), output_bytes(sum(merge.sizes))
-        ways = _MERGE_WAYS if dividing_passes(given * density, merged * density, pool.partition_weight) else 1
-        levels[merge.height] += [_TASK_SECONDS + rate * given / ways] * ways
+        seconds, partitions = rate * given, given * density / pool.partition_weight
+        passes = dividing_passes(given * density, merged * density, pool.partition_weight)
+        ways = max(_MERGE_WAYS, math.ceil(partitions)) if passes else 1
+        # Each pass reads and writes it all, a partition to a task, and so does the merging of the buckets.
+        for level, tasks in enumerate([*[math.ceil(partitions) or 1] * passes, ways]):
+            levels[merge.height, level] += [_TASK_SECONDS + seconds / (passes + 1) / tasks] * tasks
         if step.store is not False:
             cost.stored_bytes += merged
             cost.merge_seconds += disk.seconds(round(merged))
+    cost.merge_seconds += sum(pool.seconds(levels[level]) for level in sorted(levels))
     if levels and step.rates.cutting_seconds:  # the last merge is the root's
-        levels[max(levels) + 1] = [step.rates.cutting_seconds * cost.records / ways] * ways
-    cost.merge_seconds += sum(pool.seconds(levels[height]) for height in sorted(levels))
+        cost.merge_seconds += pool.seconds([step.rates.cutting_seconds * cost.records / ways] * ways)

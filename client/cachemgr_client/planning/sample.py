@@ -23,7 +23,7 @@ from cachemgr_client.tasks import LeafTask, Modes, Outcome, SampledLeaves, Sampl
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import unpack_error
 from cachemgr_client.worker.unit import run_unit
-from cachemgr_estimator.rates import Rates, Work
+from cachemgr_estimator.rates import Growth, Rates, Work
 
 _SHARE = 0.08
 _MOST_SAMPLERS = 8
@@ -150,8 +150,10 @@ def _pooled(samples: list[Rates]) -> Rates:
     work = Work()
     for rates in samples:
         work.add(rates.work)
+    growth = Growth(*map(fmean, zip(*(rates.growth for rates in samples), strict=True)))
     return replace(
         max(samples, key=lambda rates: (bool(rates.changes), rates.work.records_in)),
+        growth=growth,
         work=work,
         setup_seconds=fmean(rates.setup_seconds for rates in samples),
         cutting_seconds=fmean(rates.cutting_seconds for rates in samples),

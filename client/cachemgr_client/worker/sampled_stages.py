@@ -1,9 +1,10 @@
 """Time a merge or a join on a sample, with the kernels of a real run, and scale it to that run's size."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain, combinations, pairwise, repeat
+from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
 from cachemgr_client.data.pieces import Piece, weight
@@ -12,6 +13,7 @@ from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Stage
 from cachemgr_client.graph.step import Step
 from cachemgr_client.operators import operator_class
+from cachemgr_client.operators.combiners import ByKey
 from cachemgr_client.operators.flows import Flow, drive
 from cachemgr_client.operators.join import WHOLE_SIDE_PARTITIONS, Merging
 from cachemgr_client.operators.join_sides import canonical
@@ -20,6 +22,7 @@ from cachemgr_client.operators.slices import Slicer, slice_digests
 from cachemgr_client.tasks import Reply
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.leaf import BATCH_RECORDS
+from cachemgr_client.worker.step import Observation
 from cachemgr_estimator.local_job import PARTS, dividing_passes
 from cachemgr_estimator.rates import Growth, Rates, Work, extrapolated
 
@@ -45,6 +48,25 @@ class Sampled(NamedTuple):
         return max(self.total / self.leaves, 1.0)
 
 
+class _Size(NamedTuple):
+    """Of a merge's result, by the records that go in."""
+
+    sampled: int
+    seen: tuple[float, float, float]
+    """The keys of a quarter, a half and all of the sample."""
+    by_key: float
+    power: float
+    """With `by_key`, the weight of a key in a quarter of the sample, and how that grows."""
+    by_record: float
+
+    def keys(self, records: float) -> float:
+        return extrapolated(*self.seen, max(records, 1.0) / self.sampled)
+
+    def weight(self, records: float) -> float:
+        each = self.by_key * math.pow(max(4 * records / self.sampled, 1.0), self.power)
+        return self.keys(records) * each + records * self.by_record
+
+
 @dataclass
 class SampledSide:
     """One side of a join."""
@@ -65,6 +87,11 @@ class SampledSide:
     @property
     def rows(self) -> list[Piece]:
         return [piece for result in self.results for piece in result.pieces[1:] if piece.records]
+
+
+def silent_observation(context: WorkerContext, step: Step) -> Observation:
+    """A sample needs only what observing costs. What it finds is for the run to tell."""
+    return Observation(context.setups[step.id], lambda notice: None)
 
 
 class StageSampler:
@@ -90,72 +117,81 @@ class StageSampler:
 
     def gather(self, step: Step, records: list[Any], work: Work) -> tuple[Result, Any]:
         """Give the records to a step that ends a stage, as one leaf. Returns its result and its operator."""
-        operator = operator_class(step)(step, self._tools)
+        operator, observation = (
+            operator_class(step)(step, self._tools),
+            silent_observation(self._context, step),
+        )
+
+        def apply(batch: list[Any]) -> None:
+            with observation:
+                operator.apply(batch, len(batch) < BATCH_RECORDS)
+
         for at in range(0, len(records) + 1, BATCH_RECORDS):
-            batch = records[at : at + BATCH_RECORDS]
-            work.seconds += self._timed(operator.apply, batch, len(batch) < BATCH_RECORDS)[1]
+            work.seconds += self._timed(apply, records[at : at + BATCH_RECORDS])[1]
         result, coding = self._timed(operator.result)
         work.add(Work(0.0, len(records), result.records, coding, bytes_out=result.length))
         work.weight_out += weight(result.pieces)
         return result, operator
 
     def merge(self, stage: Stage, given: Sampled) -> Sampled:
-        """The output of a quarter, a half and all of the sample shows how keys repeat."""
-        step, records, seen = stage.step, given.records, Work()
+        """The sample's quarters stand for leaves. Merging calls the function again, so a paid one has one."""
+        step, records, count, seen = stage.step, given.records, len(given.records), Work()
         assert step
-        count, most = len(records), self._limits.partition_weight
-        # A merge calls the function again.
-        ends = [0, count] if step.is_paid or count < 4 else [0, count // 4, count // 2, count]
-        leaves = [self.gather(step, records[a:b], seen) for a, b in pairwise(ends)]
-        pieces, (_, operator) = [result.pieces[0] for result, _ in leaves], leaves[-1]
-        first, last, in_last = pieces[0], pieces[-1], count - ends[-2]
+        ends = [0, count] if step.is_paid or count < 4 else [count * n // 4 for n in range(5)]
+        results, operators = zip(
+            *(self.gather(step, records[a:b], seen) for a, b in pairwise(ends)), strict=True
+        )
+        pieces = [result.pieces[0] for result in results]
         merged, merging = self._merged(step, pieces, math.inf) if pieces[1:] else ([], 0.0)
-        merged = merged or [self._tools.writer().write(operator.records()).finish()]
-        keys = sum(piece.records for piece in merged)
-        values = self._values_size(last) if step.kind.gathers else 0
+        merged = merged or [self._tools.writer().write(operators[0].records()).finish()]
+        size = self._size(stage, count, pieces, operators, merged)
+        splits, per_leaf, keys = count / given.per_leaf, given.per_leaf, size.keys(given.total)
 
-        def keys_at(records_in: float) -> float:
-            return extrapolated(first.records, last.records, keys, max(records_in, 1.0) / count)
-
-        def weight_at(records_in: float) -> float:
-            if stage.shape is Shape.TREE:  # a reducer's values may grow too
-                return extrapolated(first.weight, last.weight, weight(merged), max(records_in, 1.0) / count)
-            by_key = (last.weight - values) * keys_at(records_in) / max(last.records, 1)
-            return by_key + values * records_in / in_last
-
-        splits, per_leaf, keys_out = count / given.per_leaf, given.per_leaf, keys_at(given.total)
-        work = Work(seen.seconds * given.swelling, count, splits * keys_at(per_leaf), splits=splits)
-        work.weight_out = splits * weight_at(per_leaf)
-        scale = work.weight_out / max(seen.weight_out, 1)
+        work = Work(seen.seconds * given.swelling, count, splits * size.keys(per_leaf), splits=splits)
+        work.weight_out = splits * size.weight(per_leaf)
+        scale = work.weight_out / seen.weight_out if seen.weight_out else 0.0
         work.bytes_out, work.coding_seconds = seen.bytes_out * scale, seen.coding_seconds * scale
         # A tree merges a few results at a time, so it holds about as much as it gives.
-        held = weight_at(given.total) if stage.shape is Shape.TREE else given.leaves * weight_at(per_leaf)
-        kept = keys_out * weight_at(per_leaf) / max(keys_at(per_leaf), 1)
-        if merging and (passes := dividing_passes(held, kept, most)):
+        held = size.weight(given.total) if stage.shape is Shape.TREE else given.leaves * size.weight(per_leaf)
+        kept = keys * size.weight(per_leaf) / size.keys(per_leaf)
+        if merging and (passes := dividing_passes(held, kept, self._limits.partition_weight)):
             merged, divided = self._merged(step, pieces, weight(pieces) / _DIVIDED_PARTITIONS)
             merging += passes * max(divided - merging, 0.0)
         work.merge_seconds, work.merged_bytes = merging, seen.bytes_out if merging else 0.0
-        swelling = 1.0
-        if values:
-            swelling = max(1.0, weight_at(given.total) / keys_out / (weight_at(count) / keys))
-        parts, cutting = self._parts(stage, merged, keys_out)
+
+        parts, cutting = self._parts(stage, merged, keys)
         output, decoding = self._timed(self._decoded, parts)
-        each = swelling / max(keys, 1)
-        growth = Growth.through((per_leaf, keys_at(per_leaf)), (given.total, keys_out))
+        swelling = max(1.0, size.weight(given.total) / keys / (size.weight(count) / size.keys(count)))
+        each = swelling / max(len(output), 1)
+        growth = Growth.through((per_leaf, size.keys(per_leaf)), (given.total, keys))
         self._rates[step.id] = Rates(work, growth=growth, sampled=True, cutting_seconds=cutting * each)
         if stage.codes:
             codes, work = stage.codes[0].steps[-1], Work()
-            self.gather(codes, operator.pairs(), work)
+            self.gather(codes, operators[0].pairs(), work)
             self._rates[codes.id] = Rates(work, sampled=True)
-        return Sampled(output, keys_out, max(1, min(PARTS, round(keys_out))), decoding * each, swelling)
+        return Sampled(output, keys, max(1, min(PARTS, round(keys))), decoding * each, swelling)
+
+    def _size(
+        self, stage: Stage, count: int, pieces: list[Piece], operators: Sequence[Any], merged: list[Piece]
+    ) -> _Size:
+        whole = max(1, sum(piece.records for piece in merged))
+        quarter = max(1.0, fmean(piece.records for piece in pieces))
+        half = min(whole, 2 * quarter)
+        if pieces[1:] and isinstance(operators[0], ByKey):  # every pair, since chance would be magnified
+            half = fmean(len(a.table.keys() | b.table.keys()) for a, b in combinations(operators, 2))
+        first, values = pieces[0], 0
+        if stage.step and stage.step.kind.gathers:
+            keys = [key for keys, _ in self._tools.columns([first]) for key in keys]
+            values = max(0, first.size - self._tools.writer().write_columns(keys, repeat(None)).finish().size)
+        by_key = max(first.weight - values, 1) / max(first.records, 1)
+        # A reducer's values may grow, as lists do.
+        rise = weight(merged) / whole / by_key if stage.shape is Shape.TREE and pieces[1:] else 1.0
+        power = min(math.log(max(rise, 1.0), 4), 1.0)
+        return _Size(count, (quarter, half, whole), by_key, power, values * len(pieces) / count)
 
     def _merged(self, step: Step, pieces: list[Piece], most_weight: float) -> tuple[list[Piece], float]:
         limits = self._limits._replace(partition_weight=int(min(most_weight, weight(pieces))) + 1)
         return self._driven(step, Shuffle(step, limits).merge(pieces))
-
-    def _values_size(self, piece: Piece) -> int:
-        keys = [key for keys, _ in self._tools.columns([piece]) for key in keys]
-        return max(0, piece.size - self._tools.writer().write_columns(keys, [None] * len(keys)).finish().size)
 
     def _parts(self, stage: Stage, merged: list[Piece], total: float) -> tuple[list[Piece], float]:
         """Cut as the steps after the stage need them, in parts as large as the real ones where it can be."""

@@ -19,7 +19,7 @@ from cachemgr_client.worker.calls import Calls
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.errors import blame
 from cachemgr_client.worker.leaf import BATCH_RECORDS, LeafRun
-from cachemgr_client.worker.sampled_stages import Sampled, SampledSide, StageSampler
+from cachemgr_client.worker.sampled_stages import Sampled, SampledSide, StageSampler, silent_observation
 from cachemgr_estimator.rates import Rates, Work
 
 _PAID_RECORDS = 4
@@ -49,12 +49,10 @@ def paid_records(step: Step) -> int:
     return min([_PAID_RECORDS, *limits])
 
 
-def apply_once(context: WorkerContext, step: Step, records: list[Any]) -> list[Any]:
-    """A narrow step's output for a few records, whichever way its function wants to be called."""
+def _call_each(context: WorkerContext, step: Step, records: list[Any]) -> list[Any]:
+    """A step's output for a few records, by the calls that a fill makes."""
     operator = operator_class(step)(step, context.tools)
     kept = step.options.keep and context.session.policy.has_table(step)
-    if not (kept or step.batch or step.is_async or step.skips_errors):
-        return operator.apply(records, True)  # type: ignore[no-any-return]
     calls, subjects = Calls(context, step, in_task=step.is_async), operator.subjects(records)
     keys = context.tools.rows.keys(subjects) if kept else []
     for group in calls.groups(subjects):
@@ -63,8 +61,9 @@ def apply_once(context: WorkerContext, step: Step, records: list[Any]) -> list[A
         if calls.filled.error:
             break
     error, calls.filled.error = calls.filled.error, None
+    filled = calls.finish(check=kept)
     if kept:
-        context.outcome.rows.append(TimedRows(step.id, keys, calls.finish()))
+        context.outcome.rows.append(TimedRows(step.id, keys, filled))
     if error:
         raise error
     return operator.assemble(records, calls.values)  # type: ignore[no-any-return]
@@ -144,20 +143,21 @@ class _Sampler:
             output = self._step(step, given)
             work = self.rates[step.id].work
             work.seconds += given.decoding * work.records_in
-            if output is None:
-                continue
-            if step.kind.shape is Shape.NARROW:
-                self._follow(child, output)
-                # A run frees each batch too, in the time of its steps.
-                began = self._timer()
-                output.records.clear()
-                work.seconds += self._timer() - began
-                continue
-            # A sample's groups are incomplete, and a function may refuse what no real run would give it.
-            with suppress(UserError):
-                for later in self._context.job.chains:
-                    if later.step is None and later.feed.stages[0].step is step:
-                        self._follow(later, output)
+            if output and step.kind.shape is Shape.NARROW:
+                self._pass_on(child, output, work)
+            elif output:
+                # A sample's groups are incomplete, and a function may refuse what no real run would give it.
+                with suppress(UserError):
+                    for later in self._context.job.chains:
+                        if later.step is None and later.feed.stages[0].step is step:
+                            self._follow(later, output)
+
+    def _pass_on(self, chain: Chain, output: Sampled, work: Work) -> None:
+        """A run frees each batch too, in the time of its steps."""
+        self._follow(chain, output)
+        began = self._timer()
+        output.records.clear()
+        work.seconds += self._timer() - began
 
     def _step(self, step: Step, given: Sampled) -> Sampled | None:
         """The records that it gives, unless it is the side of a join."""
@@ -185,18 +185,27 @@ class _Sampler:
             if joined := self._stages.join(step, left, right):
                 # A side may come from incomplete groups.
                 with suppress(UserError):
-                    self._follow(chain, joined)
+                    self._pass_on(chain, joined, self.rates[step.id].work)
 
     def _narrow(self, step: Step, given: Sampled) -> Sampled:
         """Calls grow from one record, so a slow step is not given hundreds. The first may load a model."""
         records, full = given.records, step.parameters.get("size") or step.batch or BATCH_RECORDS
+        context = self._context
+        policy, costly = context.session.policy, context.session.limits.costly_seconds
+        operator, observation = operator_class(step)(step, context.tools), silent_observation(context, step)
+        kept = step.options.keep and policy.has_table(step)
+        singly = kept or step.batch or step.is_async or step.skips_errors
         output, calls, seen, spent = list[Any](), list[tuple[int, float]](), 0, 0.0
         most = min(len(records), paid_records(step)) if step.is_paid else len(records)
         while seen < most and spent <= (_ALLOWED_SECONDS if seen > _FEW_RECORDS else _MOST_SECONDS):
             self._context.between_batches()
             chunk, began = records[seen : min(seen + min(max(seen, 1), full), most)], self._timer()
             try:
-                output += apply_once(self._context, step, chunk)
+                if singly or (seen > _FEW_RECORDS and spent > seen * costly and policy.may_be_by_row(step)):
+                    output += _call_each(context, step, chunk)
+                else:
+                    with observation:
+                        output += operator.apply(chunk, True)
             except Exception as error:
                 raise blame(error, step, occasion=", on a sample") from None
             calls.append((len(chunk), self._timer() - began))
@@ -205,7 +214,7 @@ class _Sampler:
         batched = "size" in step.parameters or bool(step.batch)
         rate = _rate(later or calls, min(full, given.per_leaf) if batched else None)
         # A costly call, as to a service, is not taken to depend on the size of its group.
-        rate *= given.swelling if rate < self._context.session.limits.costly_seconds else 1.0
+        rate *= given.swelling if rate < costly else 1.0
         setup = first - later[0][1] if later and first > max(3 * later[0][1], _LEAST_SETUP_SECONDS) else 0.0
         self._context.tools.writer().write(output[:1]).finish()  # the codec prepares for a type once
         began, piece = self._timer(), self._context.tools.writer().write(output[:_ENCODED_RECORDS]).finish()
