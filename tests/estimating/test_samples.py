@@ -106,10 +106,12 @@ def test_a_step_that_holds_a_connection_is_not_sampled(numbers, calls):
     assert "only a run can time" in plan.basis
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_an_error_on_the_sample_is_the_functions_own(numbers, workers):
+@pytest.mark.parametrize(("workers", "joined"), [(1, False), (2, False), (1, True)])
+def test_an_error_on_the_sample_is_the_functions_own(numbers, workers, joined):
     with cm.configure(workers=workers), pytest.raises(ZeroDivisionError) as raised:
-        numbers.map(lambda line: 1 / 0).plan(sample=True)
+        pairs = numbers.map(lambda line: (line, 1))
+        job = pairs.join_by_key(pairs) if joined else numbers
+        job.map(lambda record: 1 / 0).plan(sample=True)
 
     assert "on a sample" in raised.value.__notes__[0]
 
@@ -168,7 +170,7 @@ def test_a_left_record_is_not_passed_on_as_unmatched_for_want_of_the_whole_right
 
 
 def test_a_sample_times_the_merging_too(clock, numbers):
-    """Every split has each key once, so the reducer is called only in the merges."""
+    """The reducer is called only in the merges. A sample's keys repeat less often, so it sees fewer calls."""
     slow = clock.step(0.001)
     job = numbers.map(lambda line: (int(line) % 500, 1))
     job = job.reduce_by_key(cm.op(lambda a, b: slow(a + b), ignore=["clock"]))

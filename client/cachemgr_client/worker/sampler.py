@@ -3,7 +3,7 @@
 import math
 import random
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import chain as concatenated
 from statistics import StatisticsError, linear_regression
@@ -183,8 +183,10 @@ class _Sampler:
         if step.id in self._task.wanted and all(stage in self._sides for stage in stages):
             left, right = (self._sides[stage].over(len(stage.chains)) for stage in stages)
             if joined := self._stages.join(step, left, right):
-                # A side may come from incomplete groups.
-                with suppress(UserError):
+                # A side that comes from a merge is incomplete, as its groups are.
+                before = (self._ended_by.get(each) for each in self._context.job.before(step))
+                merged = any(stage and stage.shape is not Shape.APART for stage in before)
+                with suppress(UserError) if merged else nullcontext():
                     self._pass_on(chain, joined, self.rates[step.id].work)
 
     def _narrow(self, step: Step, given: Sampled) -> Sampled:
