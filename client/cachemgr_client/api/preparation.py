@@ -42,7 +42,6 @@ class Preparation:
         self.baseline = Baseline(
             job, session, [("calls", job.name, *first), ("calls", job_name(script, ()), *first)]
         )
-        self._row_codecs: dict[tuple[type, ...], RowCodec] = {}
         self._called = self._checked = self._asked_departure = False
         self._checks_the_world = any(each.check or each.files for step in steps for each in step.declared)
 
