@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import duckdb
 import networkx
 import numpy
 import pandas
@@ -182,6 +183,20 @@ def test_a_step_is_not_begun_on_a_worker_that_lacks_what_its_code_names(client, 
         csv.unregister_dialect("pipes")
 
     assert log.take() == {"cells": 6}
+
+
+def test_a_step_finds_the_tables_that_the_script_made_in_duckdb(single_threaded, digits):
+    job = digits.map(lambda _: duckdb.sql("select whose from owners").fetchall()[0][0])
+    duckdb.execute("create table owners as select 'ours' as whose")
+    try:
+        with cm.configure(engine=single_threaded, policy="off"):
+            lacking = set(job)
+            single_threaded.run(
+                lambda: duckdb.execute("create table owners as select 'theirs' as whose") and 0
+            )
+            assert lacking == set(job) == {"ours"}
+    finally:
+        duckdb.execute("drop table owners")
 
 
 def test_a_workers_variables_do_not_change_the_answer_with_no_cache(client, digits, monkeypatch):

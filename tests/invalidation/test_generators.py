@@ -177,6 +177,7 @@ def test_another_threads_draws_never_pass_for_a_steps(project):
 
 
 HIDDEN_DRAWS = """
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # a process with threads is not forked
     import random, time
     from networkx import utils
 

@@ -97,9 +97,11 @@ class AwayWorker:
         filled = outcome.replies[-1].filled if outcome.replies else None
         error = outcome.error or (filled.error if filled else None)
         error = error.error if isinstance(error, UserError) else error
-        if not isinstance(error, (OtherSettingError, *self.unsure_of)):
+        # The tables of DuckDB's default connection stay in the script's process.
+        in_sql = type(error).__module__.lstrip("_").startswith("duckdb")
+        if not (in_sql or isinstance(error, (OtherSettingError, *self.unsure_of))):
             return None
         if outcome.error is None:
             outcome.replies.pop()
         outcome.error, outcome.rows = None, []
-        return str(error)
+        return f"DuckDB raised {type(error).__name__} on a worker" if in_sql else str(error)

@@ -56,7 +56,10 @@ def _vet(setup: StepSetup, unlike: set[str], unlike_in_key: set[str]) -> None:
     if HASH_SEED in unlike and HASH_OF_TEXT.name in setup.facts.untracked:
         names.add(HASH_SEED)
     if names:
-        raise OtherSettingError(f"{setup.step.label} uses {min(names)}, which the workers have otherwise")
+        raise OtherSettingError(
+            f"{setup.step.label} uses {min(names)}, which is not the same on the workers as here. Set it"
+            " there too. Workers of one thread are lent the options of libraries"
+        )
 
 
 class _Arithmetic:

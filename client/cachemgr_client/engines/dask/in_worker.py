@@ -65,8 +65,7 @@ def run(setup: tuple[str, HostSettings, bytes, ScriptSettings], message: bytes, 
     with _setting_state if _thread.sets_state else nullcontext():
         outcome = worker.run(unit, modes, {name: state for name, state in tiers.items() if name != LOCAL})
     if worker.declined:
-        way_out = "Set it there too. Workers of one thread are lent the options of libraries"
-        outcome.metrics.notice(runs_in_driver(f"{worker.declined}. {way_out}"))
+        outcome.metrics.notice(runs_in_driver(worker.declined))
     session.share(outcome.unshared)
     if worker.was_stopped:
         raise Reschedule  # which runs it again only if Dask has come to want it after all

@@ -83,4 +83,4 @@ def _may_differ(side: SideInput) -> bool:
 def _is_the_drivers(side: SideInput) -> bool:
     if side.kind in probes.PATH_KINDS:
         return side.kind not in _INCIDENTAL and (not os.path.isabs(side.name) or os.path.lexists(side.name))
-    return side.kind == probes.CWD or (side.kind == probes.ENV and side.name in os.environ)
+    return side.kind in (probes.CWD, ambient.TABLE) or (side.kind == probes.ENV and side.name in os.environ)
