@@ -1,5 +1,6 @@
 import csv
 import decimal
+import functools
 import gc
 import os
 import random
@@ -142,10 +143,13 @@ def test_a_worker_of_one_thread_is_lent_the_scripts_options(single_threaded, dig
     assert single_threaded.submit(lambda: pandas.get_option("display.precision")).result() == 6
 
 
-def test_an_option_that_a_step_sets_lasts_for_its_run_only(single_threaded, digits):
+def test_an_option_that_a_loader_sets_lasts_for_its_run_only(single_threaded, digits):
+    @functools.cache
+    def prepare():
+        pandas.set_option("display.precision", 2)
+
     def precision(line):
-        if line == "1":
-            pandas.set_option("display.precision", 2)
+        prepare()
         return pandas.get_option("display.precision")
 
     with cm.configure(engine=single_threaded, policy="off"):
