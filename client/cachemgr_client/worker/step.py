@@ -12,7 +12,7 @@ from cachemgr_client.data.notices import Notice
 from cachemgr_client.data.provenance import Cost, Provenance, earliest
 from cachemgr_client.fingerprint import Fingerprint, fingerprint
 from cachemgr_client.graph.compile import Job
-from cachemgr_client.graph.kinds import FLAT_MAP, MAP_BATCHES
+from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.step import Step
 from cachemgr_client.side_inputs import hooks
 from cachemgr_client.side_inputs.ambient.generators import State
@@ -66,7 +66,7 @@ class StepSetup:
     def needs_own_records(self) -> bool:
         """Whether it may change a record in place, after a step that may have given one object twice."""
         found, before = self.step.fingerprint, self._job.before(self.step)
-        multiplied = any(each.kind in (FLAT_MAP, MAP_BATCHES) for each in before)
+        multiplied = any(each.kind.shape is Shape.NARROW and each.kind.outputs[1] is None for each in before)
         return bool(multiplied and found and found.may_alter_records)
 
     @cached_property

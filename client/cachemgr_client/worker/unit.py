@@ -1,13 +1,11 @@
 """Run a unit of tasks, in the driver or in a worker process."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 
 from cachemgr_client.codec import Unreadable
 from cachemgr_client.data.errors import Terminated
 from cachemgr_client.data.provenance import Cost, Result
+from cachemgr_client.garbage import IN_WORKER, collecting_seldom
 from cachemgr_client.storage.results import Entry, load_bundle
 from cachemgr_client.tasks import (
     FillTask,
@@ -29,8 +27,6 @@ from cachemgr_client.worker.leaf import LeafRun
 from cachemgr_client.worker.step import ready_to_observe
 
 _FLUSH_SECONDS = 0.05
-SELDOM_COLLECTED = (50_000, 20, 20)
-"""The garbage collector's thresholds in a worker, and for a kernel in the driver."""
 
 
 def run_unit(context: WorkerContext, unit: list[Task], modes: Modes) -> Outcome:
@@ -97,24 +93,11 @@ def _run_fill(context: WorkerContext, task: FillTask) -> Reply:
     return Reply(filled=filled)
 
 
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A merge's tables hold no garbage, and by default a fifth of its time would go on looking for some."""
-    before = gc.get_threshold()
-    if raised := 0 < before[0] < SELDOM_COLLECTED[0]:
-        gc.set_threshold(*SELDOM_COLLECTED)
-    try:
-        yield
-    finally:
-        if raised:
-            gc.set_threshold(*before)
-
-
 def _run_kernel(context: WorkerContext, task: KernelTask) -> Reply:
     step, tools = context.job.steps[task.step], context.tools
     observation, began, tools.facts = context.observation(step), context.clock.timer(), {}
     try:
-        with _collecting_seldom(), observation:
+        with collecting_seldom(IN_WORKER), observation:
             pieces = task.kernel(tools, step, task.inputs, *task.arguments)
     except Unreadable:
         raise

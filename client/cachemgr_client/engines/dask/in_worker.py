@@ -18,7 +18,6 @@ from cachemgr_client.engines.dask.hosts import HostSettings
 from cachemgr_client.engines.in_worker import AwayWorker
 from cachemgr_client.engines.process_state import ScriptSettings
 from cachemgr_client.fingerprint.shipping import receive
-from cachemgr_client.graph.kinds import KEY_CODES
 from cachemgr_client.side_inputs import SideInputState
 from cachemgr_client.side_inputs.scan.reach import reach_of
 from cachemgr_client.storage.tiers import LOCAL, TierState
@@ -73,7 +72,7 @@ def run(setup: tuple[str, HostSettings, bytes, ScriptSettings], message: bytes, 
     for failure in session.tiers.failures:
         outcome.metrics.notice(failure)
     # The driver itself reads what waits for answers, and the codes of keys.
-    read = {chain.id for chain in context.job.chains if chain.step and chain.step.kind == KEY_CODES}
+    read = {chain.id for chain in context.job.chains if chain.step and chain.step.kind.aside}
     kept = []
     for reply in outcome.replies:
         for piece in (

@@ -13,11 +13,11 @@ from functools import partial
 from cachemgr_client.data.scratch import Spilled, remove_directory, spill
 from cachemgr_client.engines import process_state
 from cachemgr_client.engines.in_worker import AwayWorker
+from cachemgr_client.garbage import IN_WORKER
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.settings import configure
 from cachemgr_client.storage.tiers import TierState
 from cachemgr_client.tasks import JobSpec, Modes, Outcome, Task
-from cachemgr_client.worker.unit import SELDOM_COLLECTED
 
 _INLINE_PIECE_BYTES = 64 * 1024
 # A pipe takes this much in one write. A worker killed halfway through a longer message hangs the pool.
@@ -66,7 +66,7 @@ def start(
         # For good, so that a `cached` function follows them in an operation's own threads too.
         configure(**vars(_worker.context.spec.settings))
     gc.freeze()
-    gc.set_threshold(*SELDOM_COLLECTED)
+    gc.set_threshold(*IN_WORKER)
 
 
 def _outlive_no_driver(driver: int) -> None:
