@@ -55,6 +55,10 @@ VARIES = {
         "return sql('from frame').fetchall()", "from duckdb import sql\nframe = pd.DataFrame({'a': [V]})"
     ),
     "a table left in the default connection": Case("duckdb.sql('create table made as select 1')"),
+    "a Python function that SQL calls": Case(
+        "return duckdb.sql('select scaled(1)').fetchall()",
+        "duckdb.create_function('scaled', lambda n: n * V, ['BIGINT'], 'BIGINT')",
+    ),
     "a relation that SQL names": Case(
         "return duckdb.sql('from rel').fetchall()", "rel = duckdb.sql('select 1')"
     ),
@@ -206,6 +210,13 @@ TRACKED = {
     ),
     "a registered frame": Case(
         "return duckdb.sql('from given').fetchall()", "duckdb.register('given', pd.DataFrame({'a': [V]}))"
+    ),
+    "an adapter of sqlite3's": Case(
+        IN_SQLITE.format("'select ?', [uuid.UUID(int=0)]"), "sqlite3.register_adapter(uuid.UUID, lambda _: V)"
+    ),
+    "a handler of encoding errors": Case(
+        "return 'é'.encode('ascii', 'mine').decode()",
+        "import codecs\ncodecs.register_error('mine', lambda error: (str(V), error.end))",
     ),
     "a macro": Case(
         "return duckdb.sql('select rate()').fetchall()", "duckdb.sql(f'create macro rate() as {V}')"

@@ -1,13 +1,16 @@
 """The user's code that has been set on a library's class or module, as in `pd.DataFrame.tidy = tidy`."""
 
+import codecs
 import functools
 import sys
-from collections.abc import Iterable, Iterator
-from types import FunctionType, ModuleType
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from . import modules
 from .attributes import attribute_of
+from .bytecode import nested_code
 
 
 class Patch(NamedTuple):
@@ -56,6 +59,24 @@ def patches(words: set[str], libraries: set[str]) -> list[Patch]:
                     if _is_librarys(owner):
                         found[id(owner), name] = Patch(owner, name, code)
     return sorted(found.values(), key=lambda patch: patch.place)
+
+
+def registered(libraries: set[str], codes: Iterable[CodeType]) -> Iterator[tuple[str, Callable[[], object]]]:
+    """The name and a reader of each place where the user may have registered a function for this code."""
+    if libraries & {"sqlite3", "_sqlite3"} and (sqlite3 := sys.modules.get("sqlite3")):
+        for name in "adapters", "converters":
+            yield f"sqlite3.{name}", functools.partial(_users_entries, getattr(sqlite3, name))
+    texts = {
+        text for code in codes for each in nested_code(code) for text in each.co_consts if type(text) is str
+    }
+    for text in sorted(filter(str.isidentifier, texts)):
+        with suppress(LookupError):
+            if any(_users_code(codecs.lookup_error(text))):
+                yield f"the handler of encoding errors {text}", functools.partial(codecs.lookup_error, text)
+
+
+def _users_entries(registry: dict[Any, Any]) -> list[Any]:
+    return [entry for entry in list(registry.items()) if any(_users_code(entry[1]))]
 
 
 def _is_librarys(owner: Any) -> bool:

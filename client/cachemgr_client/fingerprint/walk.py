@@ -11,7 +11,7 @@ from .ambient import finds_its_folder, settings_used, source_text
 from .annotations import LAZY_MEMBERS
 from .encoding.reader import Reader
 from .modules import published_name
-from .patches import patchable, patches
+from .patches import patchable, patches, registered
 from .reach import Unit
 from .tokens import pack, seal
 from .units import read_unit
@@ -86,6 +86,10 @@ class Walk(Reader):
             self.watch.binding(vars(patch.owner), patch.name, patch.place)
             if not any(unit.thing is patch.code for unit in self.units.values()):
                 self.root.tokens.append((patch.place, self.value(patch.code, patch.place, None)))
+        for name, read in registered(libraries, self.codes):
+            if name not in self.root.values and (found := read()):
+                self.root.tokens.append((name, self.value(found, name, None)))
+            self.watch.setting(read, name)
         if not self._queue:
             for owner in patchable(libraries):
                 if isinstance(owner, type):

@@ -155,10 +155,36 @@ def _read_statement(connection: Any, method: str, text: str, caller: FrameType) 
         return
     named = _named(entries, names, caller)
     if is_default:
+        if "(" in text and (function := _python_function(notes, connection, text, named)):
+            note_untracked(f"{function}, a Python function that was given to DuckDB earlier")
         for name in (*named, *map(str.lower, variables), tables.SETTINGS):
             note_table(ambient.TABLE, name)
     elif connection not in _makers and any(entry.holds_rows for entry in named.values()):
         note_untracked("a table in the memory of a DuckDB connection that was filled earlier")
+
+
+def _python_function(notes: Notes, connection: Any, text: str, named: dict[str, tables.Entry]) -> str | None:
+    """One that the statement calls. The catalog tells it only by its absence from a new connection."""
+    texts = " ".join([text, *(entry.definition or "" for entry in named.values())])
+    if called := set(re.findall(r"(\w+)\s*\(", texts.lower())):
+        with unobserved(), suppress(Exception):  # as in `_catalog`
+            if "functions" not in notes.memory:
+                notes.memory["functions"] = _undescribed_functions(connection) - _built_in_functions()
+            return min(called & notes.memory["functions"], default=None)
+    return None
+
+
+def _undescribed_functions(connection: Any) -> set[str]:
+    query = (
+        "select function_name from duckdb_functions() where function_type = 'scalar' and description is null"
+    )
+    return {name.lower() for (name,) in connection.sql(query).fetchall()}
+
+
+@functools.cache
+def _built_in_functions() -> set[str]:
+    with closing(sys.modules["duckdb"].connect()) as connection:
+        return _undescribed_functions(connection)
 
 
 def _catalog(notes: Notes, connection: Any, *, macros: bool) -> list[tables.Entry]:
