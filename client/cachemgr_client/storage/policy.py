@@ -38,7 +38,7 @@ class Policy:
         return any(tier.writable for tier in self._tiers.by_name.values()) and (None if self.weighs else True)
 
     def accepts(self, step: Step, result: Result, notify: Callable[[notices.Notice], None]) -> bool:
-        """Whether a result may become an item, whatever it cost. Every item passes here."""
+        """Whether a result may become an item, whatever it cost."""
         if self.stores(step) is False or not self.admits(step, result.provenance):
             return False
         keep, room = self.keeps_items(step), min(MAX_ITEM_BYTES, self._settings.max_size)
