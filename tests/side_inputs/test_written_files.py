@@ -3,6 +3,8 @@
 import os
 import shutil
 import tempfile
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -91,3 +93,30 @@ def test_a_kept_call_puts_its_file_back_and_is_not_paid_for_again(folder, log):
     Path("prefix").write_text("new ")
     export(77)
     assert Path("partition").read_text() == "new 77"
+
+
+def test_a_copy_never_replaces_a_file_that_the_user_has_edited(folder):
+    @cm.cached(keep=True)
+    def draft():
+        with suppress(FileExistsError), open("draft", "x") as file:
+            file.write("generated")
+
+    draft()
+    Path("draft").write_text("edited")
+    with warnings.catch_warnings(action="ignore"):
+        draft()
+
+    assert Path("draft").read_text() == "edited"
+
+
+def test_a_kept_calls_file_is_not_copied_to_a_shared_folder(folder):
+    @cm.cached(keep=True)
+    def sign_in():
+        Path("token").write_text("private" * 3)
+
+    os.makedirs("shared/cachemgr-v1")
+    os.chmod("shared/cachemgr-v1", 0o777)
+    with cm.configure(dir="shared"):
+        sign_in()
+
+    assert not [p for p in Path("shared").rglob("*") if p.is_file() and b"private" * 3 in p.read_bytes()]

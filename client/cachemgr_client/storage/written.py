@@ -27,6 +27,8 @@ def _origin(side: SideInput) -> str:
 
 
 def save_copies(session: Session, job: str, label: str, provenance: Provenance) -> None:
+    if session.manager.foreign:  # others could read them there
+        return
     for side in (side for side in provenance.side_inputs if side.kind == WRITTEN):
         with suppress(OSError):
             status = os.lstat(side.name)
@@ -47,7 +49,7 @@ def save_copies(session: Session, job: str, label: str, provenance: Provenance) 
 
 
 class Restoring(Validity):
-    """It has no objection to a changed file of which there is a copy. `restore` must follow a hit."""
+    """It has no objection to a file that it can put back with nothing lost. `restore` must follow a hit."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -58,9 +60,14 @@ class Restoring(Validity):
 
     def _can_restore(self, side: SideInput) -> bool:
         if side.kind == WRITTEN and self.world.first_changed([side]) and not os.path.islink(side.name):
-            [items] = self._session.tiers.local.lookup([_origin(side)], _OPERATIONS)
-            self._copies.update((side, item) for item in items if not item.foreign)
+            present = SideInput(WRITTEN, side.name, probe(WRITTEN, side.name, self._session.memo) or "")
+            if (copy := self._copy_of(side)) and (not os.path.lexists(side.name) or self._copy_of(present)):
+                self._copies[side] = copy
         return side in self._copies
+
+    def _copy_of(self, side: SideInput) -> Item | None:
+        [items] = self._session.tiers.local.lookup([_origin(side)], _OPERATIONS)
+        return next((item for item in items if not item.foreign), None)
 
     def restore(self, side_inputs: Iterable[SideInput]) -> bool:
         for side in self._copies.keys() & side_inputs:
