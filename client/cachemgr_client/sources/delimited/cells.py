@@ -25,6 +25,10 @@ _KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS
 _YEAR = re.compile(r"(?:1[89]|2[01])\d\d")
 _EXTENSION = re.compile(r"(?<=\w)\.[A-Za-z]\w{1,4}$")
 _SENTENCE = re.compile(r"(?:\S+\s+){2,}\S*[.?!]")
+_USUAL_NAMES = frozenset(
+    """id name key value type kind text label tag word term description definition source target from to title
+    category status column field question answer code language user item""".split()  # noqa: SIM905
+)
 _LONGEST_VALUE = 300
 
 
@@ -104,7 +108,7 @@ def _is_like(word: str, values: list[str]) -> bool:
 def resembles_its_rows(row: Cells, below: Sequence[Cells]) -> bool:
     """Weaker signs that a row of words is data. They are looked for in all the rows at hand."""
     words = [cell.strip() for cell in row]
-    if any(kind_of(word) not in (TEXT, NOTHING) for word in words):
+    if any(kind_of(word) not in (TEXT, NOTHING) or word.lower() in _USUAL_NAMES for word in words):
         return False
     below = [each for each in below if [cell.strip(' "\ufeff') for cell in each[: len(words)]] != words]
     columns = [(word, Counter(column(below, at))) for at, word in enumerate(words) if word]
@@ -116,7 +120,7 @@ def resembles_its_rows(row: Cells, below: Sequence[Cells]) -> bool:
         any(c[w] and (c[w] > 1 or c.total() < 30 or len(c) * 2 <= c.total()) for w, c in columns)
         or (len(columns) > 1 and all(word in nearby for word, _ in columns))
         or any(c and (end := _ending(w)) and all(_ending(v) == end for v in c) for w, c in columns)
-        or all(c and all(map(_SENTENCE.fullmatch, (w, *c))) for w, c in columns)
+        or all(c and all(_SENTENCE.fullmatch(v) and v[-1] == w[-1] for v in (w, *c)) for w, c in columns)
     )
 
 
