@@ -172,3 +172,18 @@ def test_a_captured_object_that_many_records_hold_stays_itself():
     rows = cm.from_items([3]).flat_map(lambda n: [{"value": missing}] * n)
 
     assert rows.map(fill).collect() == [False] * 3
+
+
+def test_a_large_object_beside_each_of_its_parts_is_not_copied_for_each():
+    @cm.op(store=False)
+    def positions(count):
+        words = list(map(str, range(count)))
+        return [{"words": words, "at": at} for at in range(50)]
+
+    def look_up(row):
+        row["word"] = row["words"][row["at"]]
+        return row["word"], id(row["words"])
+
+    words, lists = zip(*cm.from_items([5000]).flat_map(positions).map(look_up).collect(), strict=True)
+
+    assert (list(words), len(set(lists))) == (list(map(str, range(50))), 1)

@@ -5,7 +5,8 @@ import datetime
 import decimal
 import functools
 import gc
-from collections.abc import Container, Iterator
+import sys
+from collections.abc import Container, Iterator, Set
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -16,6 +17,7 @@ from cachemgr.errors import InputError
 from cachemgr_client.fingerprint.modules import published_name
 from cachemgr_client.operators.context import Tools
 
+_MOST_SHARED_BYTES = 8 * 1024
 _IMMUTABLE = frozenset(
     {str, bytes, int, float, bool, complex, type(None), decimal.Decimal}
     | {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
@@ -46,19 +48,24 @@ def copied(batch: list[Any], tools: Tools, *, own_records: bool = False) -> list
     return [_deep_copy(record, own_records) for record in batch]
 
 
-def unshared(batch: list[Any], captured: Container[int]) -> list[Any]:
+def unshared(batch: list[Any], captured: Set[int]) -> list[Any]:
     """Records that have a changeable object in common get one each, as they do by being stored.
 
     `captured` are the ids of the job's own objects, such as a model or a sentinel, which stay as they are.
+    So does what is too large to copy for every record, such as a whole document beside each of its words.
     """
     if not _parts(batch, captured)[2]:
         return batch
     records, taken = [], set[int]()
+    staying = set(captured)
     for record in batch:
-        changeable, fixed, _ = _parts([record], captured)
-        if not taken.isdisjoint(changeable):
+        changeable, fixed, _ = _parts([record], staying)
+        if shared := taken.intersection(changeable):
             with suppress(Exception):
-                record = copy.deepcopy(record, fixed)
+                if sum(sys.getsizeof(changeable[each]) for each in shared) > _MOST_SHARED_BYTES:
+                    staying |= shared
+                else:
+                    record = copy.deepcopy(record, fixed)
         taken.update(changeable)
         records.append(record)
     return records
