@@ -391,3 +391,40 @@ def test_a_draw_that_only_shows_in_a_worker_follows_the_scripts_seed(project):
     drawn, expected = project.run().result
 
     assert drawn == expected
+
+
+def test_an_option_that_one_record_sets_holds_for_those_after_it(project):
+    project.write_job("""
+        import calendar, time
+
+        def begin_on_sunday():
+            calendar.setfirstweekday(6)
+
+        def first_day(number):
+            time.sleep(0.002)
+            if number == 55:
+                begin_on_sunday()
+            return calendar.firstweekday()
+
+        with cm.configure(workers=2):
+            show(cm.from_items(range(120), split_records=10).map(first_day).collect())
+    """)
+
+    assert project.run().result == project.run().result == [0] * 55 + [6] * 65
+
+
+def test_a_kept_step_that_sets_an_option_is_paid_for_once(project):
+    project.write_job("""
+        import calendar
+
+        @cm.op(keep=True)
+        def first_day(number):
+            mark("paid")
+            calendar.setfirstweekday(6)
+            return calendar.firstweekday()
+
+        show(cm.from_items(range(5)).map(first_day).collect())
+    """)
+    cold, warm = project.run(), project.run()
+
+    assert (cold.calls, warm.calls, warm.result) == ({"paid": 5}, {}, [6] * 5)

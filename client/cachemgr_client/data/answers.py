@@ -54,6 +54,8 @@ class Filled:
     """A captured variable that the calls changed."""
     check_seconds: float = 0.0
     """What finding that out took."""
+    options_set: frozenset[str] = frozenset()
+    """The options of libraries that the calls left changed, as a loader's may."""
 
     @property
     def seconds(self) -> float:
@@ -66,6 +68,7 @@ class Filled:
             whole.rows += part.rows
             whole.shared.add(part.shared)
             whole.outputs += part.outputs
+            whole.options_set |= part.options_set
             whole.unstorable, whole.changed = (
                 whole.unstorable or part.unstorable,
                 whole.changed or part.changed,

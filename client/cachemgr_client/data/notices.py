@@ -10,6 +10,7 @@ from cachemgr_client.settings import Settings
 from cachemgr_estimator.units import format_size
 
 GENERATOR = "a shared random generator"
+OPTION = "an option of a library"
 
 
 class Notice(NamedTuple):
@@ -89,6 +90,9 @@ def changes_state(label: str, variable: str, *, keep: bool) -> Notice:
         why = (
             f"it draws from {variable}, so each record depends on those before it. Use random.Random(record)"
         )
+        return uncacheable(label, why, keep=keep)
+    if variable == OPTION:
+        why = f"it sets {variable} for some records, and so for those after them. Set it in a with block"
         return uncacheable(label, why, keep=keep)
     why = (
         f"it changes {variable} while it runs. If that does not affect its result, declare"

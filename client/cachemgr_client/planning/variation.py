@@ -11,7 +11,8 @@ def may_change(step: Step, rates: StepRates) -> bool:
     own = rates.own(step)
     if step.obstacle or (own and own.changes) or (step.fingerprint and step.fingerprint.may_change):
         return True
-    return scan_code(step.function, accepted=step.accepts_untracked).draws
+    facts = scan_code(step.function, accepted=step.accepts_untracked)
+    return facts.draws or facts.sets_sometimes
 
 
 def may_vary(step: Step, rates: StepRates) -> bool:

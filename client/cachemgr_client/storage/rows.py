@@ -13,6 +13,7 @@ from cachemgr_client.data.metrics import Metrics
 from cachemgr_client.data.notices import cannot_be_kept, not_shared
 from cachemgr_client.data.provenance import Cost, Provenance, earliest
 from cachemgr_client.graph.step import Step
+from cachemgr_client.side_inputs.ambient import SETTING
 from cachemgr_client.side_inputs.file_probes import WRITTEN
 from cachemgr_client.storage.notes import MALFORMED
 from cachemgr_client.storage.session import Session
@@ -55,6 +56,7 @@ class RowTable:
         self._adopted: set[str] = set()
         self._writers: dict[str, tuple[bytes, str]] = {}
         self._overwritten: set[str] = set()
+        self._options: dict[str, SideInput] = {}
         self.objections: dict[Objection, None] = {}
         """Why rows that were found could not be used."""
 
@@ -185,6 +187,8 @@ class RowTable:
         """Journal what may be stored of these answers. The server gets them at the latest by `flush`."""
         if filled.shared.tainted or filled.changed:
             return
+        if filled.options_set or self._options:
+            filled.shared.side_inputs = frozenset(self._as_first_found(filled))
         began, groups = self._session.clock.timer(), dict[tuple[bool, float | None], list[Row]]()
         for key, row in zip(keys, filled.rows, strict=False):
             if key and row.storable and isinstance(row.answer, bytes):
@@ -206,6 +210,13 @@ class RowTable:
                     cannot_be_kept(self._step.label, "the cache cannot be written. Set another dir")
                 )
         metrics.write_seconds += self._session.clock.timer() - began
+
+    def _as_first_found(self, filled: Filled) -> Iterator[SideInput]:
+        """Later calls find an option as the step has set it, and the next run will not."""
+        for side in filled.shared.side_inputs:
+            if side.kind == SETTING and side.name in filled.options_set:
+                self._options.setdefault(side.name, side)
+            yield self._options.get(side.name, side) if side.kind == SETTING else side
 
     def _expires_by_ttl(self, shared: Provenance) -> bool:
         ttl = self._step.options.ttl

@@ -99,14 +99,14 @@ class Calls:
 
     def finish(self, *, check: bool = True) -> Filled:
         step, filled = self._step, self.filled
-        filled.shared = self._observation.provenance()
+        filled.shared, filled.options_set = self._observation.provenance(), self._observation.options_set
         if filled.shared.untracked or step.options.keep or step.is_paced:
             # A service may answer next time.
             filled.rows = [
                 row._replace(storable=False) if row.answer[0] & FAILED else row for row in filled.rows
             ]
-        if self._observation.draws:
-            filled.changed = notices.GENERATOR
+        if self._observation.changed:
+            filled.changed = self._observation.changed
         elif check:
             check_state(self._context, step, filled)
         return filled

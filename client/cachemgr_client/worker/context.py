@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cachemgr_client.data.metrics import Metrics
-from cachemgr_client.data.notices import GENERATOR, Notice
+from cachemgr_client.data.notices import Notice
 from cachemgr_client.data.provenance import Result
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.stages import Scope
@@ -84,8 +84,8 @@ class WorkerContext:
 
     def ran(self, step: Step, observation: Observation) -> None:
         """See whether it has changed its state. Large values wait for `check_state`."""
-        if observation.draws:
-            self.note_change(step, GENERATOR)
+        if observation.changed:
+            self.note_change(step, observation.changed)
         elif (found := step.fingerprint) and found.digest and step.id not in self.changed:
             self.note_change(step, found.changed_state(skim=found.large))
             if found.large:

@@ -118,8 +118,9 @@ class Observation:
         self._refusal: CacheError | None = None
         self.effects: Any = None
         """What it did to the process, which a hit of a call must do as well."""
-        self.draws = False
-        """It went on from where a shared generator stood, so each leaf depends on those before it."""
+        self.options_set = frozenset[str]()
+        self.changed: str | None = None
+        """A shared generator or an option, through which each leaf depends on those before it."""
         self._observer: Observer | None = None
         self._process: ProcessWatch | None = None
         if setup.observes:
@@ -198,7 +199,11 @@ class Observation:
             used = self._process.finish()
             provenance.side_inputs |= frozenset((*observed.side_inputs, *used.side_inputs))
             provenance.expires = earliest(provenance.expires, observed.expires)
-            self.effects, self.draws = used.effects, bool(used.draws and used.effects)
+            self.effects, self.options_set = used.effects, used.options_set
+            if used.options_set and self._facts.sets_sometimes:
+                self.changed = notices.OPTION
+            elif used.draws and used.effects:
+                self.changed = notices.GENERATOR
             vouched = self._setup.vouched_for and not step.accepts_untracked
             untracked = {*(() if vouched else observed.untracked), *used.untracked, *self._facts.untracked}
             untracked = untracked if self._setup.session.policy.caches else set()

@@ -27,6 +27,8 @@ class ProcessUse:
     """A side input that something else changed meanwhile, so that nothing may be stored."""
     draws: bool = False
     """It went on from where a shared generator stood, so the order and the process of its calls matter."""
+    options_set: frozenset[str] = frozenset()
+    """Those that it left changed."""
 
 
 _NOTHING = ProcessUse()
@@ -131,6 +133,7 @@ class ProcessWatch:
             sorted(account.effects) or None,
             account.unstable,
             account.draws,
+            frozenset(account.options_set),
         )
 
 
@@ -142,6 +145,7 @@ class _Account:
         self.effects: list[Any] = []
         self.unstable: str | None = None
         self.draws = False
+        self.options_set: set[str] = set()
 
     def add_generator(self, name: str, move: Move, in_script: State | None) -> None:
         facts, shared, crowded = self._facts, SHARED[name], self._notes.crowded
@@ -177,6 +181,8 @@ class _Account:
             self.untracked.add(name)
             return
         changed = before != after
+        if changed and name != ambient.TODAY:
+            self.options_set.add(name)
         try:
             if changed or name in self._facts.settings_used or name in self._notes.used:
                 self.side_inputs.append(ambient.side_input(ambient.SETTING, name, settings.summary(before)))

@@ -18,6 +18,7 @@ from cachemgr_client.side_inputs.scan import rules, things
 from cachemgr_client.side_inputs.scan.installed import sources_in_libraries, variables_in_libraries
 from cachemgr_client.side_inputs.scan.reach import Reach, reach_of
 from cachemgr_client.side_inputs.scan.rules import Source
+from cachemgr_client.side_inputs.scan.setters import sets_sometimes
 from cachemgr_client.side_inputs.threads import unobserved
 
 __all__ = ["CodeFacts", "may_rest_on_unobserved", "scan_code"]
@@ -34,6 +35,8 @@ class CodeFacts:
     """Named as in `ambient.settings`. Watches add to them, since a loader reads an option only once."""
     may_set: tuple[str, ...] = ()
     """Settings that must be read beforehand, in case it changes them."""
+    sets_sometimes: bool = False
+    """It may set an option in only some of its calls, so their order matters."""
     jitter: frozenset[str] = frozenset()
     """Shared generators whose numbers can only reach a wait or a log."""
     seeds_first: frozenset[str] = frozenset()
@@ -80,6 +83,7 @@ def scan_code(function: Any, *, accepted: bool, given: Sequence[Any] = ()) -> Co
         accepted=accepted,
         settings_used=readings,
         may_set=may_set,
+        sets_sometimes=not accepted and sets_sometimes(reach),
         jitter=_jitter(reach, found.drawn_unseeded, kinds[rules.DRAW]),
         seeds_first=found.seeds_first,
         seeds_always=found.seeds_always,
