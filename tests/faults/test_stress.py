@@ -30,7 +30,7 @@ def damage(rng, cache_dir):
                 path.unlink()
             elif draw < 0.15:
                 with open(path, "r+b") as file:
-                    file.seek(rng.randrange(file.seek(0, os.SEEK_END)))
+                    file.seek(rng.randrange(file.seek(0, os.SEEK_END) or 1))
                     file.truncate() if draw < 0.1 else file.write(b"?")
 
 

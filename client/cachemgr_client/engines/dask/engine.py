@@ -9,6 +9,7 @@ import os
 import pickle
 import threading
 import time
+from collections import Counter
 from collections.abc import Hashable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -59,7 +60,10 @@ class DaskEngine:
         self._cluster = cluster
         self._view = DriversView(context)
         self._futures = WeakSet[Any]()
-        self._threads, self._recount = 0, -math.inf
+        self._threads: dict[str, int] = {}
+        self._recount = -math.inf
+        self._offered: dict[Future[Outcome], str] = {}
+        """The worker that each running unit was offered to."""
         self._binds = True
         self._bound: set[frozenset[str]] = set()
         self._running: dict[Future[Outcome], Any] = {}
@@ -73,9 +77,9 @@ class DaskEngine:
     def workers(self) -> int:
         """Counted again as the run goes on, since a cluster may start empty and grow."""
         if time.monotonic() > self._recount:
-            self._threads = sum(self._cluster.client.nthreads().values())
+            self._threads = self._cluster.client.nthreads()
             self._recount = time.monotonic() + _WATCH_SECONDS
-        return max(1, self._threads)
+        return max(1, sum(self._threads.values()))
 
     def takes(self, task: Task) -> bool:
         """A small result is stored by the driver, so that an unchanged job needs no cluster."""
@@ -117,7 +121,8 @@ class DaskEngine:
         sent = list(map(self._holding, sources.values()))
         bare = [replace(task, inputs=list(map(_without_handle, task.inputs))) for task in unit]
         message = pickle.dumps((bare, modes, self._gifts(unit), self._context.session.tiers.state))
-        computed = self._submit("unit", in_worker.run, setup, message, *sent, **self._placement(unit[0]))
+        placement = self._placement(unit[0]) or ({} if sent else self._offer(delivered))
+        computed = self._submit("unit", in_worker.run, setup, message, *sent, **placement)
         sort, reported = _sort(unit[0]), computed
         if not self._leaves_little.get(sort):
             # Ahead of the units in the worker's queue, or the driver would hear of each a unit late.
@@ -147,6 +152,15 @@ class DaskEngine:
                 self._watching = threading.Event()
                 threading.Thread(target=self._watch, args=(self._watching,), daemon=True).start()
         return {"workers": addresses, "allow_other_workers": not self._binds} if addresses else {}
+
+    def _offer(self, delivered: Future[Outcome]) -> dict[str, Any]:
+        """To the least busy worker. Dask would choose among those that hold the setup, which may be one."""
+        self._offered = {each: address for each, address in self._offered.items() if not each.done()}
+        busy, threads = Counter(self._offered.values()), self._threads
+        if not threads:
+            return {}
+        self._offered[delivered] = idlest = min(threads, key=lambda address: busy[address] / threads[address])
+        return {"workers": [idlest], "allow_other_workers": True}
 
     def _gifts(self, unit: list[Task]) -> list[tuple[Item, bytes]]:
         """Items that only the driver holds go with the tasks that load them."""
