@@ -90,3 +90,14 @@ def test_what_used_very_many_answers_sees_one_forgotten(log, in_job):
 
         assert run() == list(map(label, texts)) != before
         assert log.take() == {text: 1}
+
+
+def test_a_forgotten_answer_reaches_every_level_of_a_recursion(log):
+    @cm.cached
+    def total(n):
+        log.note(n)
+        return n + total(n - 1) if n else 0
+
+    assert (total(4), len(log.take())) == (10, 5)
+    assert total.forget(1)
+    assert (total(4), sorted(log.take())) == (10, ["1", "2", "3", "4"])

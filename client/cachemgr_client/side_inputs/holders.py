@@ -56,15 +56,26 @@ class Site:
 _sites: dict[CodeType, dict[Hashable, Site]] = {}
 
 
-def remember(side: SideInput, caller: FrameType | None, holders: Holders) -> list[Site]:
-    """Enter a read at its site, if something on the stack may keep it."""
-    frame = _holder(side.kind, caller, holders)
-    if frame is None:
+class Stack:
+    """Where a read was made. It is looked through once, though a recursion has an observer at each level."""
+
+    def __init__(self, caller: FrameType | None) -> None:
+        self.caller = caller
+        self._by_kind: dict[str, dict[tuple[CodeType, bool], FrameType]] = {}
+
+    def remember(self, holders: Holders, side: SideInput) -> list[Site]:
+        """Enter a read at its site, if something on the stack may keep it."""
+        if side.kind not in self._by_kind:
+            self._by_kind[side.kind] = _users_frames(side.kind, self.caller)
+        for (code, is_caching), frame in self._by_kind[side.kind].items():
+            if code in holders and (holders[code] or is_caching):
+                calls = tuple(
+                    (f.f_code, f.f_lasti) for f in callers.outward(self.caller) if f.f_code in holders
+                )
+                site = _site(code, (side.kind, calls), any(_is_in_loop(*call) for call in calls))
+                site.remember(side, _owner_of_property(frame))
+                return [site]
         return []
-    calls = tuple((each.f_code, each.f_lasti) for each in callers.outward(caller) if each.f_code in holders)
-    site = _site(frame.f_code, (side.kind, calls), any(_is_in_loop(*call) for call in calls))
-    site.remember(side, _owner_of_property(frame))
-    return [site]
 
 
 def remember_unplaced(side: SideInput, place: Hashable, keeping: Iterable[CodeType]) -> list[Site]:
@@ -109,19 +120,19 @@ def _owner_of_property(frame: FrameType) -> object:
     return None
 
 
-def _holder(kind: str, caller: FrameType | None, holders: Holders) -> FrameType | None:
+def _users_frames(kind: str, caller: FrameType | None) -> dict[tuple[CodeType, bool], FrameType]:
+    """The innermost frame of each function, by its code and whether a library inside it keeps the read."""
+    frames: dict[tuple[CodeType, bool], FrameType] = {}
     in_library, is_caching = True, False
     for frame in callers.outward(caller):
-        code = frame.f_code
         if callers.is_import(frame):
             in_library, is_caching = False, True
-        elif callers.is_users(code.co_filename):
+        elif callers.is_users(frame.f_code.co_filename):
             in_library = False
-            if code in holders and (holders[code] or is_caching):
-                return frame
+            frames.setdefault((frame.f_code, is_caching), frame)
         elif in_library and kind in (probes.FILE, file_probes.DATABASE):
             is_caching = may_cache(callers.package_of(frame))
-    return None
+    return frames
 
 
 def may_cache(package: str) -> bool:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 
 from cachemgr.item import SideInput
@@ -39,21 +40,28 @@ def report(
 
 
 def share(found: Observed, caller: FrameType | None) -> None:
+    stack = holders.Stack(caller)
     for watch in current.watches()[::-1]:
-        take(watch, found, loading_in(watch, caller), caller)
+        take(watch, found, loading_in(watch, caller), stack)
         if watch.accepts:
             found = replace(found, untracked=())
+        # The marks of `forget` pile up in a recursion. Each call passes its own on when it ends.
+        if found.side_inputs and watch.thread == threading.get_ident():
+            found = replace(
+                found, side_inputs=tuple(s for s in found.side_inputs if s.kind != probes.FORGOTTEN)
+            )
 
 
-def take(watch: Watch, found: Observed, loading: list[Loaded], caller: FrameType | None = None) -> None:
+def take(watch: Watch, found: Observed, loading: list[Loaded], stack: holders.Stack | None = None) -> None:
     """Enter what was seen elsewhere."""
+    remember = partial((stack or holders.Stack(None)).remember, watch.holders)
     for what in found.untracked:
         _announce(watch, what)
     for side in found.side_inputs:
         if side.kind == WRITTEN:
             watch.wrote(side.name, created=side.name.endswith(os.sep) or os.path.isfile(side.name))
         else:
-            enter(watch, side.kind, side.name, loading, _remembering(watch, caller), side)
+            enter(watch, side.kind, side.name, loading, remember, side)
     rest = replace(found, side_inputs=())
     if rest != Observed():
         watch.shared.findings.untracked.update(found.untracked)
@@ -124,11 +132,12 @@ def _enter_everywhere(kind: str, name: str, caller: FrameType | None) -> None:
     if kind == probes.FILE and _is_stream(name) and not all(watch.is_own(kind, name) for watch in watches):
         share(Observed(untracked=("a pipe",)), caller)
         return
+    stack = holders.Stack(caller)
     # Each looks for itself: an outer observer's digest may be older than what is being read now.
     for watch in watches:
         if kind == probes.EXISTS:
             _note_glance(watch, name, caller)
-        enter(watch, kind, name, loading_in(watch, caller), _remembering(watch, caller))
+        enter(watch, kind, name, loading_in(watch, caller), partial(stack.remember, watch.holders))
 
 
 def _note_glance(watch: Watch, path: str, caller: FrameType | None) -> None:
@@ -169,10 +178,6 @@ def enter(
             if book is watch.record:
                 site.repeats = site.repeats or (is_new and site in book.sites)
                 book.sites.add(site)
-
-
-def _remembering(watch: Watch, caller: FrameType | None) -> Callable[[SideInput], list[holders.Site]]:
-    return lambda side: holders.remember(side, caller, watch.holders)
 
 
 def _is_known(kind: str, name: str) -> bool:
