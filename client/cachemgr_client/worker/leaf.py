@@ -10,6 +10,7 @@ from cachemgr_client.data.provenance import Cost, Provenance, Result, Skipped
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.stages import Chain
 from cachemgr_client.operators import operator_class
+from cachemgr_client.sources import Source
 from cachemgr_client.storage.matcher import Match
 from cachemgr_client.storage.results import load_result
 from cachemgr_client.tasks import LeafTask, Pause, Reply
@@ -157,10 +158,17 @@ class LeafRun:
                 yield batch
             start.work.records_in = probe.records_in
             return
-        for split in task.splits:
-            self._split_starts.append(start.top.records_out)
+        batches = self._read(start, self._source)
+        yield from _filled(batches) if len(task.splits) > 1 else batches
+
+    def _read(self, start: Start, source: Source) -> Iterator[list[Any]]:
+        records = 0
+        for split in self.task.splits:
+            self._split_starts.append(records)
             start.work.records_in += split.size
-            yield from (reading := self._source.read(split, BATCH_RECORDS))
+            for batch in (reading := source.read(split, BATCH_RECORDS)):
+                records += len(batch)
+                yield batch
             start.failed += reading.skipped
 
     def push(self, start: Start, batch: list[Any], *, last: bool = False, at: StepPass | None = None) -> None:
@@ -309,3 +317,18 @@ class LeafRun:
         except PassError:
             pass
         return ~0
+
+
+def _filled(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    """Small files share batches, since each step is observed anew for each batch."""
+    waiting: list[Any] = []
+    try:
+        for batch in batches:
+            waiting += batch
+            if len(waiting) >= BATCH_RECORDS:
+                yield waiting
+                waiting = []
+    except Exception:
+        yield waiting  # an earlier record's error comes first
+        raise
+    yield waiting

@@ -30,6 +30,8 @@ Computed = tuple[bytes, list[bytes]]
 _INLINE_PIECE_BYTES = 2048
 
 _thread = threading.local()
+_setting_up = threading.Lock()
+"""Receiving a job imports its libraries and replaces modules, which a second thread could find half done."""
 _setting_state = threading.Lock()
 """Two threads that each seed a generator, or set an option for a while, would undo each other's."""
 _SETS_STATE = frozenset(
@@ -45,7 +47,8 @@ def run(setup: tuple[str, HostSettings, bytes, ScriptSettings], message: bytes, 
     tiers: TierState
     unit, modes, gifts, tiers = pickle.loads(message)
     try:
-        worker = _worker(*setup)
+        with _setting_up:
+            worker = _worker(*setup)
     except Exception as error:
         return _left_to_driver(f"a worker could not load it ({type(error).__name__}: {error})")
     context, session = worker.context, worker.context.session
