@@ -14,8 +14,6 @@ from cachemgr_client.fingerprint import digest_value
 from cachemgr_client.fingerprint.ambient import settings_used
 from cachemgr_client.graph.step import Step
 from cachemgr_client.side_inputs.ambient.travel import HASH_SEED, LibraryState
-from cachemgr_client.side_inputs.scan.reach import reach_of
-from cachemgr_client.side_inputs.scan.rules import HASH_OF_TEXT
 from cachemgr_client.worker.context import WorkerContext
 from cachemgr_client.worker.step import StepSetup
 
@@ -46,12 +44,16 @@ class ScriptSettings:
 
 def _in_key(step: Step) -> dict[str, str]:
     """The settings that are part of its fingerprint, such as the time zone."""
+    from cachemgr_client.side_inputs.scan.reach import reach_of  # forks have no need of it
+
     reach = reach_of(step.function)
     return {name: digest_value(read()) for name, read in settings_used(reach.words, reach.libraries)}
 
 
 def _vet(setup: StepSetup, unlike: set[str], unlike_in_key: set[str]) -> None:
     """The facts show some settings before the first call, and gain the others as calls read them."""
+    from cachemgr_client.side_inputs.scan.rules import HASH_OF_TEXT
+
     names = unlike_in_key | (unlike & setup.facts.settings_used)
     if HASH_SEED in unlike and HASH_OF_TEXT.name in setup.facts.untracked:
         names.add(HASH_SEED)

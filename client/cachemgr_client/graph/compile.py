@@ -63,6 +63,16 @@ class Job:
     def classes(self) -> dict[str, type]:
         return {name: kind for found in self.fingerprints for name, kind in found.classes.items()}
 
+    @cached_property
+    def inert(self) -> set[int]:
+        """The ids of the steps that get only plain records, and can reach nothing else."""
+        ids: set[int] = set()
+        for step in self.steps:
+            plain = step.source.is_plain if step.source else bool(step.inputs)
+            if plain and all(each.id in ids for each in step.inputs) and step.is_inert:
+                ids.add(step.id)
+        return ids
+
     @property
     def readers(self) -> list[Step]:
         return [step for step in self.steps if step.source]

@@ -67,6 +67,12 @@ class Step:
     def accepts_untracked(self) -> bool:
         return self.options.accepts_untracked
 
+    @functools.cached_property
+    def is_inert(self) -> bool:
+        from cachemgr_client.graph.inert import is_inert
+
+        return is_inert(self.function)
+
     @property
     def stateless(self) -> bool:
         return self.fingerprint is None or self.fingerprint.stateless

@@ -6,11 +6,13 @@ from cachemgr_client.storage.rates import StepRates
 
 def may_change(step: Step, rates: StepRates) -> bool:
     """Whether it may change its state, and so must get its records in order."""
-    from cachemgr_client.side_inputs.process import scan_code  # an unchanged run has no need of it
-
     own = rates.own(step)
     if step.obstacle or (own and own.changes) or (step.fingerprint and step.fingerprint.may_change):
         return True
+    if step.is_inert:
+        return False
+    from cachemgr_client.side_inputs.process import scan_code
+
     facts = scan_code(step.function, accepted=step.accepts_untracked)
     return facts.draws or facts.sets_sometimes
 

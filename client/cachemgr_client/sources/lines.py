@@ -28,6 +28,7 @@ _MARKED = "byte order mark"
 
 
 class LineSource(Source):
+    is_plain = True
     decoding: Decoding
     tail_size: int = 1 << 14
     """How much of a file's end `_rows_end` sees."""

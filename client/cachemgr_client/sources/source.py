@@ -36,6 +36,8 @@ class Source(ABC):
     split_size: int = DEFAULT_SPLIT_SIZE
     classes: Mapping[str, type] = {}
     """The user's classes in its records, named as a fingerprint names them."""
+    is_plain: bool = False
+    """Its records are only ever strings, numbers, None, and lists and dicts of those."""
     whole_files: bool = False
     """A record is a path, and user code reads the file."""
     local: bool = False

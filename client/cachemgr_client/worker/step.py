@@ -1,9 +1,9 @@
 """Observing a step's function while it runs. `Dataset`, `wrap` and `cached` all go through here."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from cachemgr.errors import CacheError
 from cachemgr.item import SideInput
@@ -14,14 +14,15 @@ from cachemgr_client.fingerprint import Fingerprint, fingerprint
 from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.step import Step
-from cachemgr_client.side_inputs import hooks
-from cachemgr_client.side_inputs.ambient.generators import State
-from cachemgr_client.side_inputs.findings import Observed
-from cachemgr_client.side_inputs.observer import Observer, TaskObserver
-from cachemgr_client.side_inputs.process import CodeFacts, ProcessWatch, is_variation, scan_code
-from cachemgr_client.side_inputs.process.watch import taps_in_place
+from cachemgr_client.side_inputs.ambient import is_variation
 from cachemgr_client.side_inputs.threads import current
 from cachemgr_client.storage.session import Session
+
+if TYPE_CHECKING:
+    from cachemgr_client.side_inputs.ambient.generators import State
+    from cachemgr_client.side_inputs.findings import Observed
+    from cachemgr_client.side_inputs.observer import Observer
+    from cachemgr_client.side_inputs.process import CodeFacts, ProcessWatch
 
 Notify = Callable[[Notice], None]
 
@@ -34,7 +35,8 @@ class StepSetup:
         self.step = step
         self.session = session
         self.differs = differs
-        self.observes = step.function is not None and session.policy.caches
+        self.always_observes = False
+        """Even with no cache."""
         self.in_script: Mapping[str, State] | None = None
         """In a worker: the script's shared generators. Its process is then watched under any policy."""
         self.vet: Callable[[], None] = lambda: None
@@ -42,15 +44,27 @@ class StepSetup:
         self._job = job
         self._given: dict[str | None, CodeFacts] = {}
 
+    @property
+    def may_reach_out(self) -> bool:
+        return self.step.function is not None and self.step.id not in self._job.inert
+
+    @property
+    def observes(self) -> bool:
+        return (self.session.policy.caches or self.always_observes) and self.may_reach_out
+
     @cached_property
-    def facts(self) -> CodeFacts:
+    def facts(self) -> "CodeFacts":
         """A record's methods may read the clock as well as the function can."""
+        from cachemgr_client.side_inputs.process import scan_code
+
         classes = [kind for found in self.reached[:-1] for kind in found.classes.values()]
         return scan_code(self.step.function, accepted=self.step.accepts_untracked, given=classes)
 
-    def facts_given(self, given: Sequence[Any], found: Fingerprint) -> CodeFacts:
+    def facts_given(self, given: Sequence[Any], found: Fingerprint) -> "CodeFacts":
         """With the code among a call's arguments. A method is given its `self` on every miss."""
         if (facts := self._given.get(found.digest)) is None:
+            from cachemgr_client.side_inputs.process import scan_code
+
             facts = scan_code(self.step.function, accepted=self.step.accepts_untracked, given=given)
             self._given = {found.digest: facts} if found.digest else {}
         return facts
@@ -89,8 +103,13 @@ class StepSetup:
 @contextmanager
 def ready_to_observe(setups: Iterable[StepSetup]) -> Iterator[None]:
     """Makes it quicker to enter these steps' observations, which a leaf does for every batch."""
-    facts = [setup.facts for setup in setups if setup.observes]
-    with hooks.in_place() if facts else nullcontext(), taps_in_place(facts) if facts else nullcontext():
+    if not (facts := [setup.facts for setup in setups if setup.observes]):
+        yield
+        return
+    from cachemgr_client.side_inputs import hooks
+    from cachemgr_client.side_inputs.process.watch import taps_in_place
+
+    with hooks.in_place(), taps_in_place(facts):
         yield
 
 
@@ -123,10 +142,15 @@ class Observation:
         """A shared generator or an option, through which each leaf depends on those before it."""
         self._observer: Observer | None = None
         self._process: ProcessWatch | None = None
+        if not (setup.observes or (setup.in_script is not None and setup.may_reach_out)):
+            return
+        # A job of inert steps never loads these, which are a tenth of a short run.
+        from cachemgr_client.side_inputs import observer, process
+
         if setup.observes:
             reached = [*setup.reached, *([fingerprint(partial(tuple, given))] if given else [])]
             self._facts = setup.facts_given(given, reached[-1]) if given else setup.facts
-            self._observer = (TaskObserver if in_task else Observer)(
+            self._observer = (observer.TaskObserver if in_task else observer.Observer)(
                 {id(memo): memo for found in reached for memo in found.memos}.values(),
                 exempt,
                 setup.session.memo,
@@ -136,9 +160,9 @@ class Observation:
                 accepts=step.accepts_untracked,
                 per_record=per_record,
             )
-            self._process = ProcessWatch(self._facts, setup.in_script)
-        elif step.function is not None and setup.in_script is not None:
-            self._facts, self._process = setup.facts, ProcessWatch(setup.facts, setup.in_script)
+        else:
+            self._facts = setup.facts
+        self._process = process.ProcessWatch(self._facts, setup.in_script)
 
     def __enter__(self) -> Self:
         if self._process:
@@ -181,7 +205,7 @@ class Observation:
                 self._refusal = refusal
                 raise
 
-    def end_record(self) -> Observed | None:
+    def end_record(self) -> "Observed | None":
         """What the call that has just ended read for itself alone."""
         return self._observer.end_record() if self._observer else None
 
@@ -221,5 +245,5 @@ class Observation:
         self._notify(notices.not_stored(self._step.label, why, warns=warns or self._step.options.keep))
 
 
-def why_unstorable(observed: Observed) -> str | None:
+def why_unstorable(observed: "Observed") -> str | None:
     return f"{observed.unstable} changed while it ran" if observed.unstable else observed.unstorable

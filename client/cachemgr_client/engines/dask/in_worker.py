@@ -137,7 +137,7 @@ def _worker(run_id: str, driver: HostSettings, shipment: bytes, script: ScriptSe
         # Even with no cache, the driver must learn which files and variables the answer rests on.
         session.memo = session.memo or _RunMemo()
         for setup in worker.context.setups:
-            setup.observes = setup.step.function is not None
+            setup.always_observes = True
         world = SideInputState(session.memo)
         for step in steps:
             spec.declared[step.id] = world.declared(step.options.files, step.options.env)
