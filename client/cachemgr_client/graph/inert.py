@@ -42,14 +42,14 @@ def is_inert(value: Any, seen: set[FunctionType] | None = None) -> bool:
     return kind is FunctionType and (value in seen or (len(seen) < 32 and _is_inert_function(value, seen)))
 
 
-def _is_inert_function(function: FunctionType, seen: set[FunctionType]) -> bool:
+def _is_inert_function(function: Any, seen: set[FunctionType]) -> bool:
     seen.add(function)
     try:
         held = [cell.cell_contents for cell in function.__closure__ or ()]
     except ValueError:  # one has yet to be assigned
         return False
     held += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    codes, builtins = [function.__code__], function.__builtins__  # type: ignore[attr-defined]
+    codes, builtins = [function.__code__], function.__builtins__
     while codes:
         code = codes.pop()
         codes += (each for each in code.co_consts if type(each) is CodeType)
