@@ -22,8 +22,8 @@ from typing import NamedTuple
 
 from cachemgr.description import Description
 from cachemgr.embedded import open_embedded
-from cachemgr.filing import Filer, stored_size
 from cachemgr.item import Item
+from cachemgr.items.filing import Filer, stored_size
 from cachemgr_estimator.eviction import EvictionPolicy
 from cachemgr_estimator.units import format_size
 

@@ -26,11 +26,11 @@ from blake3 import blake3
 from cachemgr.description import Description, Operation, prefix_digests
 from cachemgr.digests import digest_bytes
 from cachemgr.errors import CacheError
-from cachemgr.filing import Filer, StoredItems
 from cachemgr.index import origin_id
 from cachemgr.index.redis_index import RedisIndex
 from cachemgr.index.redis_script import NAMESPACE, Script
 from cachemgr.item import Item
+from cachemgr.items.filing import Filer, StoredItems
 from cachemgr.records import pack
 from cachemgr.store.disk import DiskStore
 from cachemgr.wire import FACTS_LENGTH, item_facts

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from cachemgr.cache import Memo
-from cachemgr.filing import StoredItems
 from cachemgr.history import History, open_history
 from cachemgr.index.memo import SqliteMemo
 from cachemgr.index.sqlite import SqliteIndex, SqliteLeases
+from cachemgr.items.filing import StoredItems
 from cachemgr.manager import Manager
 from cachemgr.store.disk import DiskStore
 

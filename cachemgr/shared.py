@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from redis import Redis
 
-from cachemgr.filing import StoredItems
 from cachemgr.history import History
 from cachemgr.history.redis_store import RedisRunStore
 from cachemgr.index.redis_index import RedisIndex, RedisLeases
 from cachemgr.index.redis_script import Script, connect
+from cachemgr.items.filing import StoredItems
 from cachemgr.manager import Manager
 from cachemgr.store import make_private_folder
 from cachemgr.store.disk import DiskStore

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 
-from cachemgr.filing import Filer
 from cachemgr.index import Entry, Filing, Index, Usage
 from cachemgr.item import PACK_PREFIX, Departure, Item
+from cachemgr.items.filing import Filer
 from cachemgr.records import unpack_item
 from cachemgr.store.disk import DiskStore
 from cachemgr_estimator.eviction import EvictionPolicy, Standing

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from cachemgr.description import Operation, prefix_digests
 from cachemgr.errors import DamagedItemError, MissingItemError, UnansweredError, UnavailableError
-from cachemgr.filing import Filer
 from cachemgr.index import Entry, Filing, Index, origin_id, pages
 from cachemgr.index.database import empty_logs
 from cachemgr.item import MAX_ITEM_BYTES, Departure, Item
+from cachemgr.items.filing import Filer
 from cachemgr.items.keeping import as_kept
 from cachemgr.items.removal import Remover, item_of
 from cachemgr.matching import by_origin

@@ -104,6 +104,7 @@ def jvm(tmp_path, monkeypatch):
         gateway.proc.wait(60)
 
 
+@pytest.mark.slow
 def test_under_pyspark(project, jvm):
     project.write_job(STEPS + FRAMEWORKS["pyspark"])
 

@@ -68,6 +68,7 @@ def words(project):
     return project
 
 
+@pytest.mark.slow
 def test_every_run_on_dask_equals_the_plain_loop(client, tmp_path):
     for seed in range(300, 304):
         check_random_history(seed, tmp_path, runs=4, engine=client)

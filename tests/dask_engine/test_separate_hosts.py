@@ -56,6 +56,7 @@ def test_workers_compute_and_then_reuse_from_their_own_disks(cluster, job, cache
     assert (finish(running).result, cluster.calls("parse")) == (edited.result, LINES)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_mid_job_changes_nothing_but_time(cluster, job):
     running = job.start(**cluster.settings)
     wait_until(lambda: cluster.calls("parse", "a") > LINES / 10)

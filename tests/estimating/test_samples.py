@@ -61,6 +61,7 @@ def test_a_loader_counts_once_in_a_sample(clock, numbers):
     assert numbers.map(loading(clock)).plan(sample=True).predicted_seconds == pytest.approx(110, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_loader_counts_once_in_history(clock, numbers, tmp_path):
     job = numbers.map(loading(clock))
     job.collect()

@@ -138,6 +138,7 @@ def test_parts_are_bounded_and_hold_no_value(project):
     assert taken.digest and "KEY" in text and "hunter2" not in text and len(text) < 100_000
 
 
+@pytest.mark.slow
 def test_many_guesses_share_a_secrets_digest():
     def holding(secret):
         return fingerprint(lambda: secret).parts["value:secret"]

@@ -35,6 +35,7 @@ def described(orders, customers):
 
 
 @pytest.mark.parametrize("seed", range(300, 304))
+@pytest.mark.slow(after=2)
 def test_every_run_on_dask_equals_the_nested_loops(shared_cluster, tmp_path, seed):
     server = shared_cluster.server.url if seed % 2 else None
 

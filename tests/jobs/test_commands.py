@@ -59,6 +59,7 @@ def test_the_demo_takes_the_users_own_lines(project):
     assert "no text in blank.txt" in project.cachemgr("demo", "blank.txt", status=1).stderr
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_beside_a_client_py(project, request, tmp_path):
     """The wheel comes first on the path, so nothing is taken from the checkout."""
     checkout, site = tmp_path / "checkout", tmp_path / "site"

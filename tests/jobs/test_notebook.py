@@ -1,5 +1,6 @@
 import nbclient
 import nbformat
+import pytest
 
 from logs import top_errors
 
@@ -11,6 +12,7 @@ class Watched(nbclient.NotebookClient):
         return super().process_message(message, cell, index)
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_a_bar_without_widgets_and_clears_it(slow_job):
     code = (slow_job.folder / "job.py").read_text().replace('os.write(2, f"<<{name}>>".encode())', "pass")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])

@@ -104,6 +104,7 @@ def test_a_bad_argument_is_refused_at_once(numbers, build, message):
         build(numbers)
 
 
+@pytest.mark.slow
 def test_a_thousand_operations_run_and_one_more_is_refused(tmp_path):
     (tmp_path / "one.txt").write_text("-1\n")
     dataset = cm.read_text(tmp_path / "one.txt").map(int)

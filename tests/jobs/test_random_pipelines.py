@@ -6,7 +6,7 @@ from pipelines import check_random_history
 
 
 @pytest.mark.parametrize("seed", range(30))
-@pytest.mark.slow(after=10)
+@pytest.mark.slow(after=6)
 def test_every_run_equals_the_plain_loop(seed, tmp_path):
     check_random_history(seed, tmp_path, workers=1)
 

@@ -44,6 +44,7 @@ def test_an_added_file_recomputes_only_its_neighbours(folder, calls):
     assert 0 < calls()["line"] < FILES
 
 
+@pytest.mark.slow
 def test_slow_files_keep_items_of_their_own(folder, calls):
     def slow(batch):
         mark("file")

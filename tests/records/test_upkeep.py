@@ -132,6 +132,7 @@ def test_reports_plans_and_savings_count_rows(project, reviews, log):
 
 
 @pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.slow(after=1)
 def test_small_cached_calls_share_files_and_stats_counts_them(project, cache_dir, keep):
     project.write_job(f"""
         @cm.cached(keep={keep})

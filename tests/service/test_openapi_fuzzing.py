@@ -2,6 +2,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from servers import ADMIN, TOKENS, Server
 
 # A wait for a lease that an earlier case claimed would rightly take its 30 s.
@@ -16,6 +18,7 @@ def before_call(context, case, kwargs):
 """
 
 
+@pytest.mark.slow
 def test_generated_requests_find_no_server_error(tmp_path, monkeypatch):
     (tmp_path / "hooks.py").write_text(HOOKS)
     monkeypatch.setenv("SCHEMATHESIS_HOOKS", "hooks")

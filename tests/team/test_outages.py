@@ -61,7 +61,7 @@ def test_a_silent_server_is_waited_for_once(log_job):
 
 @pytest.mark.parametrize("victim", ["server", "redis"])
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "freezes"])
-@pytest.mark.slow(after=3)
+@pytest.mark.slow(after=2)
 def test_a_server_that_fails_during_a_run_costs_one_warning(slow_job, tmp_path, victim, fault):
     with Redis(tmp_path / "redis") as redis:
         with Server(tmp_path / "served", redis=redis.url, store=tmp_path / "store") as server:
@@ -87,6 +87,7 @@ def test_a_waiter_takes_over_from_a_dead_holder(holding):
     assert (finished.result, finished.calls) == (["only"], {"hold": 1})
 
 
+@pytest.mark.slow
 def test_a_slow_living_holder_keeps_its_lease(holding):
     holder = holding.start("job.py", Limits().lease_seconds + 3)
     read_marks(holder, "hold", 1)

@@ -50,6 +50,7 @@ def test_one_computes_and_the_team_reuses(slow_job, server):
     assert [run["writer"] for run in runs] == ["laptop", "ci"]
 
 
+@pytest.mark.slow
 def test_four_clients_compute_a_cold_job_once(slow_job, server):
     clients = [colleague(slow_job, f"client-{number}") for number in range(4)]
 

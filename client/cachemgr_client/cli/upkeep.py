@@ -66,7 +66,7 @@ def stats(
     token: Token = None,
 ) -> None:
     """Show how much the cache holds, by job and by writer."""
-    from cachemgr.filing import stored_size
+    from cachemgr.items.filing import stored_size
     from cachemgr.upkeep import Selection
 
     settings = apply_flags(dir=directory, server=server, token=token)
@@ -191,7 +191,7 @@ def rm(
     token: Token = None,
 ) -> None:
     """Remove the items that meet every condition given, kept ones too. Run history stays."""
-    from cachemgr.filing import stored_size
+    from cachemgr.items.filing import stored_size
 
     if not (keys or everything) and {job, operation, writer, older_than} == {None}:
         raise typer.BadParameter("give keys, --job, --operation, --writer, --older-than, or --all")

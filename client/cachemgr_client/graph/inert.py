@@ -34,7 +34,7 @@ def is_inert(value: Any, seen: set[FunctionType] | None = None) -> bool:
     if any(kind is each for each in _SCALARS) or any(value is each for each in _TYPES):
         return True
     if kind is tuple or kind is frozenset:
-        return len(value) <= 256 and all(is_inert(each, seen) for each in value)
+        return len(value) <= 256 and all(type(each) in _SCALARS for each in value)
     if kind is BuiltinFunctionType:
         return value.__name__ in _FUNCTIONS.get(value.__module__, "").split()
     if kind is MethodDescriptorType:

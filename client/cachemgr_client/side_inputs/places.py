@@ -6,6 +6,8 @@ import sys
 from typing import Any
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+from cachemgr.embedded import FOLDER
+
 _PACKAGES = re.compile(r"[/\\](site|dist)-packages([/\\]|$)")
 _VIRTUAL = re.compile(r"/(dev(?!/shm(/|$))|proc|sys)(/|$)")
 _SCHEME = re.compile(r".*?[^/\\]{2}:(?=[/\\])")
@@ -25,7 +27,9 @@ def is_installed(path: str) -> bool:
 
 
 def is_noise(path: str) -> bool:
-    return is_virtual(path) or is_installed(path) or bool(_LOCALE.match(path)) or "__pycache__" in path
+    # The garbage collector may close an earlier run's databases in the middle of a step.
+    is_kept_for_us = "__pycache__" in path or f"{os.sep}{FOLDER}{os.sep}" in path
+    return is_virtual(path) or is_installed(path) or bool(_LOCALE.match(path)) or is_kept_for_us
 
 
 def scheme_tried(path: str) -> str | None:

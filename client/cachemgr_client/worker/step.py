@@ -15,12 +15,12 @@ from cachemgr_client.graph.compile import Job
 from cachemgr_client.graph.kinds import Shape
 from cachemgr_client.graph.step import Step
 from cachemgr_client.side_inputs.ambient import is_variation
+from cachemgr_client.side_inputs.findings import Observed
 from cachemgr_client.side_inputs.threads import current
 from cachemgr_client.storage.session import Session
 
 if TYPE_CHECKING:
     from cachemgr_client.side_inputs.ambient.generators import State
-    from cachemgr_client.side_inputs.findings import Observed
     from cachemgr_client.side_inputs.observer import Observer
     from cachemgr_client.side_inputs.process import CodeFacts, ProcessWatch
 
@@ -205,7 +205,7 @@ class Observation:
                 self._refusal = refusal
                 raise
 
-    def end_record(self) -> "Observed | None":
+    def end_record(self) -> Observed | None:
         """What the call that has just ended read for itself alone."""
         return self._observer.end_record() if self._observer else None
 
@@ -245,5 +245,5 @@ class Observation:
         self._notify(notices.not_stored(self._step.label, why, warns=warns or self._step.options.keep))
 
 
-def why_unstorable(observed: "Observed") -> str | None:
+def why_unstorable(observed: Observed) -> str | None:
     return f"{observed.unstable} changed while it ran" if observed.unstable else observed.unstorable
