@@ -5,9 +5,9 @@ import re
 import sys
 from typing import Any
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 from cachemgr.embedded import FOLDER
 
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGES = re.compile(r"[/\\](site|dist)-packages([/\\]|$)")
 _VIRTUAL = re.compile(r"/(dev(?!/shm(/|$))|proc|sys)(/|$)")
 _SCHEME = re.compile(r".*?[^/\\]{2}:(?=[/\\])")
