@@ -26,6 +26,7 @@ def job(project):
     return with_log_job(project, JOB)
 
 
+@pytest.mark.slow
 def test_workers_compute_and_then_reuse_from_their_own_disks(cluster, job, cache_dir):
     cold = job.run(**cluster.settings)
     assert (cold.result, cold.calls, cold.warnings) == (top_errors(job), {}, [])

@@ -91,6 +91,7 @@ def test_a_cache_that_is_deleted_during_a_run_costs_only_time(log_job, cache_dir
 
 @pytest.mark.parametrize("room", [0, 50_000])
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow(after=2)
 def test_a_full_disk_costs_one_warning(log_job, room, workers):
     full = log_job.run("-c", FILLING_DISK.format(room), policy="always", workers=workers)
 

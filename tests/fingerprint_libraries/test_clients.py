@@ -253,6 +253,7 @@ def test_a_client_behind_a_loader_or_an_ignored_name_still_holds_connections(loa
     assert fingerprint(loaded).holds_connections and fingerprint(ignored).holds_connections
 
 
+@pytest.mark.slow
 def test_used_clients_and_limiters_work_in_a_new_process(load):
     functions = {case: load(source).f for case, source in (CLIENTS | PACED).items()}
     expected = {case: (function(), fingerprint(function).digest) for case, function in functions.items()}

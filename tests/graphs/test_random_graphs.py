@@ -5,7 +5,7 @@ from graphs.random_graphs import check_random_graph
 
 
 @pytest.mark.parametrize("seed", range(20))
-@pytest.mark.slow(after=10)
+@pytest.mark.slow(after=5)
 def test_every_run_equals_the_nested_loops(seed, tmp_path):
     check_random_graph(seed, tmp_path, workers=1)
 

@@ -319,6 +319,7 @@ EDITS = CODE | VALUES
 
 
 @pytest.mark.parametrize("case", EDITS)
+@pytest.mark.slow(after=10)
 def test_an_edit_recomputes_from_its_step_and_is_named(project, case):
     EDITS[case].check_recomputes(project)
 

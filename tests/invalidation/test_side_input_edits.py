@@ -118,6 +118,7 @@ EDITS = {
 
 
 @pytest.mark.parametrize("case", EDITS)
+@pytest.mark.slow(after=8)
 def test_a_changed_side_input_recomputes_every_split_and_is_named(project, case):
     EDITS[case].check_recomputes(project)
 

@@ -45,6 +45,7 @@ def counts(account, *names):
 
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize("policy", ["auto", "always", "refresh", "off"])
+@pytest.mark.slow(after=4)
 def test_every_step_reports_the_calls_that_were_really_made(reviews, log, policy, workers):
     job = grouped(reviews, log)
     for appended in (0, 0, 10):

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 import cachemgr_client as cm
 
 WAYS = {
@@ -12,6 +14,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 def test_the_general_ttl_ends_nothing_that_was_kept_later(log):
     cases = [(way, own) for way in WAYS for own in (None, "1h", "4s")]
     functions = {case: log.costly(str(case), str, 0.02) for case in cases}

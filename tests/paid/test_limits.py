@@ -176,6 +176,7 @@ def test_a_cached_function_takes_the_same_options(account):
     assert len(account.requests()) == 2
 
 
+@pytest.mark.slow
 def test_the_progress_bar_counts_a_costly_steps_records(project, account):
     env = write_paid_job(project, account, "sync")
     project.edit("job.py", ".map(label)", ".map(label, on_error='skip')")

@@ -44,6 +44,7 @@ def test_one_costly_split_uses_all_workers(reviews, log):
     assert sum(calls >= 20 for calls in by_process.values()) >= 3
 
 
+@pytest.mark.slow
 def test_one_costly_split_uses_all_workers_in_a_notebook():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)])
 

@@ -354,6 +354,7 @@ def test_a_damaged_pack_is_reported_missed_and_explained(cache, cache_dir, damag
     assert (cache.rows_departure("t").reason, cache.verify().damaged) == ("damaged", ())
 
 
+@pytest.mark.slow
 def test_a_large_table_is_all_found_and_takes_under_100_bytes_a_row(cache_dir):
     code = f"""
 import random, sys

@@ -33,6 +33,7 @@ CAPPED_JOB = """
         ),
     ],
 )
+@pytest.mark.slow(after=1)
 def test_a_record_of_gigabytes_is_refused_within_a_memory_cap(project, reader, name, start, expected):
     with open(project.folder / name, "wb") as file:
         if name.endswith(".gz"):

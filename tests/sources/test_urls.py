@@ -42,6 +42,7 @@ def bucket(server, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_an_unchanged_object_is_recognised_without_downloading_it(server, bucket, project):
     bucket.put("logs/a é.log", DATA)
     bucket.put("logs/b.log.gz", gzip.compress(b"packed\n"))
@@ -126,6 +127,7 @@ def test_an_object_appears_whole_or_not_at_all(bucket, project):
     assert (bucket.keys(), bucket.get("kept")) == (["in", "kept", "out/all.gz"], b"yesterday")
 
 
+@pytest.mark.slow
 def test_ordinary_files_read_as_they_do_locally(bucket, project):
     for number, case in enumerate(CASES.values()):
         for name, content in files_of(case).items():
