@@ -80,3 +80,9 @@ def test_a_keyed_operation_says_that_it_takes_pairs(tmp_path):
 
     with pytest.raises(ValueError, match=r"group_by_key takes \(key, value\) pairs, but is fed 'word'"):
         cm.read_text(tmp_path / "in.txt").group_by_key().collect()
+
+
+def test_a_built_in_method_that_takes_no_record_is_refused_before_the_run():
+    assert cm.from_items(["a"]).map(str.upper).collect() == ["A"]
+    with pytest.raises(cm.InputError, match="calls its function with one argument"):
+        cm.from_items(["a"]).map("text".upper).collect()

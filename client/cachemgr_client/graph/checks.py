@@ -76,7 +76,8 @@ def _arity(step: Step, count: int) -> Iterator[str]:
     # For a built-in, `inspect` first compiles Python's tokenizer, which is 3% of an unchanged run.
     if isinstance(step.function, BuiltinFunctionType | MethodDescriptorType):
         text = getattr(step.function, "__text_signature__", None) or ""
-        if sum(map(str.isidentifier, text.strip("()").replace("$self", "self").split(", "))) == count:
+        takes_self = isinstance(step.function, MethodDescriptorType)  # `str.split` does, `text.split` has it
+        if text and takes_self + sum(map(str.isidentifier, text.strip("()").split(", "))) == count:
             return
     try:
         # A decorator may supply arguments itself, so only the outermost signature counts.
